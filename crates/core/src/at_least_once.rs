@@ -1,0 +1,110 @@
+//! At-least-once delivery: a plain sink, and offsets saved some time after it confirms.
+
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use tokio::sync::Notify;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
+
+use crate::{Changes, Destination, Offsets, Receipt, Result, Step, TaskContext, lock};
+
+/// A destination that knows nothing of offsets. Its methods are those of `Destination`.
+#[async_trait]
+pub trait Sink: Send {
+    async fn write(&mut self, step: Arc<Step>) -> Result<Receipt>;
+
+    async fn close(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub struct AtLeastOnce<S> {
+    sink: S,
+    ledger: Arc<Ledger>,
+    saver: Option<(DropGuard, AbortOnDropHandle<()>)>,
+}
+
+/// The checkpoints that are confirmed and not yet saved.
+struct Ledger {
+    task: TaskContext,
+    unsaved: Mutex<Changes>,
+    hurry: Notify,
+}
+
+impl<S: Sink> AtLeastOnce<S> {
+    pub fn new(sink: S, task: &TaskContext) -> Self {
+        let ledger = Arc::new(Ledger {
+            task: task.clone(),
+            unsaved: Mutex::default(),
+            hurry: Notify::new(),
+        });
+        let closing = CancellationToken::new();
+        let saving = ledger.clone().save_until(closing.clone()).in_current_span();
+        let saver = (closing.drop_guard(), AbortOnDropHandle::new(tokio::spawn(saving)));
+        Self { sink, ledger, saver: Some(saver) }
+    }
+}
+
+impl Ledger {
+    async fn save_until(self: Arc<Self>, closing: CancellationToken) {
+        loop {
+            tokio::select! {
+                () = closing.cancelled() => return,
+                () = self.hurry.notified() => {}
+                () = tokio::time::sleep(self.task.flush_interval) => {}
+            }
+            match self.save().await {
+                Ok(()) => self.task.monitor.recovered("saving offsets"),
+                Err(error) if error.is_transient() => {
+                    self.task.monitor.retrying("saving offsets", error)
+                }
+                Err(error) => return self.task.alarm.raise(error),
+            }
+        }
+    }
+
+    async fn save(&self) -> Result<()> {
+        let changes = lock(&self.unsaved).clone();
+        if !changes.is_empty() {
+            self.task.store.save(&self.task.connector, &changes).await?;
+            lock(&self.unsaved).retain(|slot, change| changes.get(slot) != Some(change));
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl<S: Sink> Destination for AtLeastOnce<S> {
+    async fn recover(&mut self) -> Result<Offsets> {
+        let task = &self.ledger.task;
+        task.store.load(&task.connector).await
+    }
+
+    async fn write(&mut self, step: Arc<Step>) -> Result<Receipt> {
+        let receipt = self.sink.write(step.clone()).await?;
+        let ledger = self.ledger.clone();
+        Ok(Box::pin(async move {
+            // Receipts are polled in order, so what is noted here is always a contiguous prefix.
+            let outcome = receipt.await;
+            let cut = outcome.as_ref().err().map_or(step.end(), |short| short.delivered);
+            lock(&ledger.unsaved).extend(step.changes(cut));
+            // A resolved start or the end of a shard comes alone, and a reader is waiting for it.
+            if step.parcels.iter().any(|parcel| parcel.records.is_empty()) {
+                ledger.hurry.notify_one();
+            }
+            outcome
+        }))
+    }
+
+    async fn close(&mut self) -> Result<()> {
+        if let Some((closing, saver)) = self.saver.take() {
+            // Let a save under way finish, so that it cannot land after the last one.
+            drop(closing);
+            saver.await?;
+        }
+        let saved = self.ledger.save().await;
+        saved.and(self.sink.close().await)
+    }
+}

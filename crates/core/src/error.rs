@@ -1,0 +1,65 @@
+use std::fmt::Display;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What the task loop does about an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// May pass by itself, or left a commit's outcome unknown: start again from stored offsets.
+    Transient,
+    /// One record cannot be delivered as it is.
+    BadRecord,
+    /// Another owner has taken over this task's partitions.
+    Fenced,
+    /// Needs a person.
+    Fatal,
+}
+
+/// The message names the cause and the way out, and holds no secret.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub kind: ErrorKind,
+    pub message: String,
+}
+
+impl Error {
+    pub fn new(kind: ErrorKind, message: impl Display) -> Self {
+        let message = message.to_string();
+        Self { kind, message }
+    }
+
+    pub fn transient(message: impl Display) -> Self {
+        Self::new(ErrorKind::Transient, message)
+    }
+
+    pub fn fenced(message: impl Display) -> Self {
+        Self::new(ErrorKind::Fenced, message)
+    }
+
+    pub fn fatal(message: impl Display) -> Self {
+        Self::new(ErrorKind::Fatal, message)
+    }
+
+    pub fn is_transient(&self) -> bool {
+        self.kind == ErrorKind::Transient
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(error: tokio::task::JoinError) -> Self {
+        Self::fatal(format!("internal error, please report it: {error}"))
+    }
+}
+
+/// An error and all its sources on one line. Client libraries keep the useful part at the bottom.
+pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut text = error.to_string();
+    for source in std::iter::successors(error.source(), |source| source.source()) {
+        let part = source.to_string();
+        if !text.contains(&part) {
+            text = format!("{text}: {part}");
+        }
+    }
+    text
+}

@@ -1,0 +1,53 @@
+//! What every other crate shares. Nothing here opens a network connection.
+//!
+//! ```text
+//! Source ──Batch──▶ encode ──Step──▶ Destination ──Receipt──▶ acknowledge, free the budget
+//! ```
+
+mod at_least_once;
+pub mod avro;
+mod backoff;
+mod bad_records;
+mod budget;
+pub mod config;
+mod destination;
+pub mod entries;
+mod error;
+mod message;
+mod monitor;
+mod offset;
+mod record;
+pub mod shape;
+mod source;
+mod step;
+mod store;
+mod task;
+
+pub use at_least_once::{AtLeastOnce, Sink};
+pub use backoff::Backoff;
+pub use bad_records::BadRecords;
+pub use budget::{Budget, Permit};
+pub use destination::{
+    Destination, DestinationPlan, DestinationPlugin, Framing, Medium, Receipt, Shortfall, settled,
+};
+pub use error::{Error, ErrorKind, Result, causes};
+pub use message::{Message, Messages};
+pub use monitor::{Counter, Monitor};
+pub use offset::{Changes, Checkpoint, Committed, Fields, OffsetRow, Offsets, Slot};
+pub use record::{Header, Partition, Position, Record};
+pub use source::{Ack, Batch, Outlet, Source, SourceContext, SourcePlan, SourcePlugin};
+pub use step::{Cut, Parcel, Step};
+pub use store::{MemoryStore, OffsetStore};
+pub use task::{Alarm, TaskContext};
+
+/// Locks a mutex even if a panic poisoned it, so that one task's panic does not spread to others.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// Runs a blocking call off the async workers.
+pub async fn blocking<T: Send + 'static>(
+    call: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(call).await?
+}

@@ -1,0 +1,96 @@
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::{Backoff, Result, lock};
+
+#[derive(Debug, Default)]
+pub struct Counter(AtomicU64);
+
+impl Counter {
+    pub fn add(&self, amount: usize) {
+        self.0.fetch_add(amount as u64, Ordering::Relaxed);
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// What one task has done, and what is holding it up.
+#[derive(Debug, Default)]
+pub struct Monitor {
+    pub records_in: Counter,
+    pub bytes_in: Counter,
+    /// Source records that are past the commit, skipped ones included.
+    pub records_out: Counter,
+    pub bytes_out: Counter,
+    pub steps: Counter,
+    pub skipped: Counter,
+    pub retries: Counter,
+    pub throttles: Counter,
+    troubles: Mutex<BTreeMap<String, String>>,
+    lag_ms: Mutex<BTreeMap<String, i64>>,
+}
+
+impl Monitor {
+    /// Notes that `subject` is failing and being retried. A cause is logged once, not at each try.
+    pub fn retrying(&self, subject: &str, cause: impl Display) {
+        self.retries.add(1);
+        let cause = cause.to_string();
+        let previous = lock(&self.troubles).insert(subject.to_owned(), cause.clone());
+        if previous.as_ref() != Some(&cause) {
+            tracing::warn!("{subject}: {cause}; retrying");
+        }
+    }
+
+    pub fn recovered(&self, subject: &str) {
+        if lock(&self.troubles).remove(subject).is_some() {
+            tracing::info!("{subject}: recovered");
+        }
+    }
+
+    /// Repeats `call` until it succeeds or fails for good.
+    pub async fn retry<T, F: Future<Output = Result<T>>>(
+        &self,
+        subject: &str,
+        mut call: impl FnMut() -> F,
+    ) -> Result<T> {
+        let mut backoff = Backoff::default();
+        loop {
+            match call().await {
+                Err(error) if error.is_transient() => self.retrying(subject, error),
+                outcome => return outcome.inspect(|_| self.recovered(subject)),
+            }
+            backoff.wait().await;
+        }
+    }
+
+    /// Everything that is being retried now, one cause a line.
+    pub fn trouble(&self) -> Option<String> {
+        let troubles = lock(&self.troubles);
+        let lines: Vec<_> =
+            troubles.iter().map(|(subject, cause)| format!("{subject}: {cause}")).collect();
+        (!lines.is_empty()).then(|| lines.join("\n"))
+    }
+
+    /// Forgets the troubles and lags of a run that has ended.
+    pub fn clear(&self) {
+        lock(&self.troubles).clear();
+        lock(&self.lag_ms).clear();
+    }
+
+    /// How far behind its newest record a partition is read; `None` once it has ended.
+    pub fn set_lag(&self, partition: &str, millis: Option<i64>) {
+        let mut lags = lock(&self.lag_ms);
+        match millis {
+            Some(millis) => lags.insert(partition.to_owned(), millis),
+            None => lags.remove(partition),
+        };
+    }
+
+    pub fn lags(&self) -> BTreeMap<String, i64> {
+        lock(&self.lag_ms).clone()
+    }
+}

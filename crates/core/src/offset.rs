@@ -1,0 +1,105 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// A flat JSON object, as Connect's partitions and offsets are.
+pub type Fields = serde_json::Map<String, Value>;
+
+/// Everything committed for one connector.
+pub type Offsets = BTreeMap<Slot, Committed>;
+
+/// An edit of `Offsets`; `None` forgets the slot.
+pub type Changes = BTreeMap<Slot, Option<Committed>>;
+
+/// What a checkpoint is stored under. Its text form is part of every stored format.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Slot {
+    /// A source partition, as JSON with sorted keys so that equal values are equal text.
+    Partition(String),
+    /// One task's share of a source whose partition is null.
+    Task(u32),
+    /// Notes about the whole connector, with no offset.
+    Connector,
+}
+
+impl Slot {
+    pub fn partition(mut key: Fields) -> Self {
+        key.sort_keys();
+        Self::Partition(Value::Object(key).to_string())
+    }
+
+    /// The source partition as Connect shows it, in JSON.
+    pub fn public_key(&self) -> &str {
+        match self {
+            Self::Partition(key) => key,
+            Self::Task(_) | Self::Connector => "null",
+        }
+    }
+}
+
+impl fmt::Display for Slot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Partition(key) => f.write_str(key),
+            Self::Task(task) => write!(f, "task-{task}"),
+            Self::Connector => f.write_str("connector"),
+        }
+    }
+}
+
+impl FromStr for Slot {
+    type Err = serde_json::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.strip_prefix("task-") {
+            Some(task) => serde_json::from_str(task).map(Self::Task),
+            None if text == "connector" => Ok(Self::Connector),
+            None => serde_json::from_str(text).map(Self::partition),
+        }
+    }
+}
+
+/// How far a partition has been read.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Checkpoint {
+    /// The public offset. `None` until the partition has yielded a record.
+    pub offset: Option<Fields>,
+    /// The source's further state, such as the end of a shard. Never listed.
+    pub notes: Fields,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Committed {
+    pub checkpoint: Checkpoint,
+    pub task_id: u32,
+    pub batch_id: u64,
+}
+
+/// One line of an offset listing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OffsetRow {
+    pub connector: String,
+    pub task_id: u32,
+    pub batch_id: u64,
+    pub key: Value,
+    pub value: Fields,
+}
+
+impl OffsetRow {
+    /// The public offsets among `offsets`.
+    pub fn list(connector: &str, offsets: &Offsets) -> Vec<Self> {
+        let row = |(slot, committed): (&Slot, &Committed)| {
+            Some(Self {
+                connector: connector.to_owned(),
+                task_id: committed.task_id,
+                batch_id: committed.batch_id,
+                key: serde_json::from_str(slot.public_key()).ok()?,
+                value: committed.checkpoint.offset.clone()?,
+            })
+        };
+        offsets.iter().filter_map(row).collect()
+    }
+}

@@ -1,0 +1,102 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::config::{Config, Key, Problems};
+use crate::shape::Shape;
+use crate::{Budget, Checkpoint, Fields, Offsets, Partition, Permit, Record, Result, TaskContext};
+
+/// A kind of source, as the binary lists it.
+pub struct SourcePlugin {
+    /// The values of `connector.class` that select it. Short names are derived from these.
+    pub classes: &'static [&'static str],
+    pub keys: &'static [Key],
+    /// Checks what single keys cannot show, without using the network. The result is discarded if
+    /// any error was reported.
+    pub plan: fn(&Config, &mut Problems) -> Option<Arc<dyn SourcePlan>>,
+}
+
+/// A checked source config, shared by one connector's tasks on this worker.
+#[async_trait]
+pub trait SourcePlan: Send + Sync {
+    fn shape(&self) -> Shape;
+
+    /// How many tasks can share the work.
+    fn max_tasks(&self) -> u32 {
+        u32::MAX
+    }
+
+    /// Checks an offset that an operator wants to store.
+    fn check_offset(
+        &self,
+        partition: Option<&Fields>,
+        offset: Option<&Fields>,
+    ) -> Result<(), String>;
+
+    async fn open(&self, context: SourceContext) -> Result<Box<dyn Source>>;
+}
+
+pub struct SourceContext {
+    /// Its `store` is the live view of what other tasks have committed.
+    pub task: TaskContext,
+    /// Where to resume.
+    pub offsets: Offsets,
+    /// Set for a run that ends when the source has caught up. A source that cannot tell takes this
+    /// much silence as the sign.
+    pub until_idle: Option<Duration>,
+}
+
+#[async_trait]
+pub trait Source: Send {
+    /// Sends batches, riding out passing faults by itself. Returns `Ok` only when caught up under
+    /// `until_idle`. To stop or pause it, the task loop drops this future at any await, and then
+    /// waits for every clone of `outlet` to be gone.
+    async fn read(&mut self, outlet: Outlet) -> Result<()>;
+
+    /// Called once each `Ack` has been used or dropped.
+    async fn close(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Tells the source what became of a batch. Dropping it means that nothing was delivered.
+pub trait Ack: Send {
+    /// The first `records` records of the batch can no longer be lost; the rest were not delivered.
+    fn delivered(self: Box<Self>, records: usize);
+}
+
+/// Consecutive records of one partition. An empty batch carries only its checkpoint.
+pub struct Batch {
+    pub partition: Arc<Partition>,
+    pub records: Vec<Record>,
+    /// Where to resume after this batch. It replaces the partition's checkpoint whole.
+    pub checkpoint: Checkpoint,
+    pub ack: Option<Box<dyn Ack>>,
+    pub permit: Permit,
+}
+
+impl Batch {
+    pub fn empty(partition: Arc<Partition>, checkpoint: Checkpoint) -> Self {
+        Self { partition, records: Vec::new(), checkpoint, ack: None, permit: Permit::default() }
+    }
+}
+
+/// Where a source sends its batches. The budget is what bounds the queue behind it.
+#[derive(Clone)]
+pub struct Outlet {
+    batches: UnboundedSender<Batch>,
+    pub budget: Budget,
+}
+
+impl Outlet {
+    pub fn new(batches: UnboundedSender<Batch>, budget: Budget) -> Self {
+        Self { batches, budget }
+    }
+
+    pub fn send(&self, batch: Batch) {
+        // With no receiver the task is ending, and a dropped batch counts as not delivered.
+        let _ = self.batches.send(batch);
+    }
+}

@@ -1,0 +1,42 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::SetOnce;
+
+use crate::{BadRecords, Error, Monitor, OffsetStore, Offsets, Result};
+
+/// What a task's source and destination are told when they open.
+#[derive(Clone)]
+pub struct TaskContext {
+    pub connector: Arc<str>,
+    pub task_id: u32,
+    pub task_count: u32,
+    /// Where this connector's offsets are kept: the destination's store, or else the worker's.
+    pub store: Arc<dyn OffsetStore>,
+    /// How long confirmed offsets may wait to be saved, where saving is apart from delivery.
+    pub flush_interval: Duration,
+    pub monitor: Arc<Monitor>,
+    pub bad_records: BadRecords,
+    pub alarm: Alarm,
+}
+
+impl TaskContext {
+    /// What the connector's tasks have committed by now, waiting out passing faults.
+    pub async fn load_offsets(&self) -> Result<Offsets> {
+        self.monitor.retry("reading offsets", || self.store.load(&self.connector)).await
+    }
+}
+
+/// Lets background work end its task's run with an error. The first one raised wins.
+#[derive(Clone, Debug, Default)]
+pub struct Alarm(Arc<SetOnce<Error>>);
+
+impl Alarm {
+    pub fn raise(&self, error: Error) {
+        let _ = self.0.set(error);
+    }
+
+    pub async fn raised(&self) -> Error {
+        self.0.wait().await.clone()
+    }
+}
