@@ -1,0 +1,76 @@
+//! Turns records into bytes. Everything here is a pure function of a record and a config, and
+//! writes straight into the batch's buffer with no value tree in between.
+
+mod avro;
+mod converter;
+mod envelope;
+mod json;
+pub mod keys;
+mod plan;
+
+use offtake_core::{Framing, Message, Messages, Partition, Record};
+
+pub use avro::envelope_schema;
+pub use json::MAX_DEPTH;
+pub use plan::{Target, check_worker, plan};
+
+/// Why a record cannot be encoded. It never quotes the payload.
+pub type Unfit = String;
+
+/// One connector's way of encoding records.
+pub trait Encoder: Send + Sync {
+    /// Appends the messages for the batch's record number `index`. After an error the caller
+    /// discards whatever was appended.
+    fn encode(
+        &self,
+        partition: &Partition,
+        record: &Record,
+        index: usize,
+        out: &mut Messages,
+    ) -> Result<(), Unfit>;
+
+    fn framing(&self) -> Framing {
+        Framing::Lines
+    }
+
+    /// A message's value as a person can read it. Avro is shown as JSON, with bytes as base64.
+    fn display(&self, value: &[u8]) -> String {
+        let decoded = match self.framing() {
+            Framing::Avro { schema } => avro::to_json(&schema, value),
+            Framing::Lines => None,
+        };
+        decoded.unwrap_or_else(|| String::from_utf8_lossy(value).replace(['\r', '\n'], ""))
+    }
+}
+
+/// Writes a record as one document.
+trait Document: Send + Sync {
+    fn write(&self, partition: &Partition, record: &Record, out: &mut Vec<u8>)
+    -> Result<(), Unfit>;
+}
+
+/// Makes each record one message: a document as its value, and the record's key as UTF-8.
+struct Documents<D> {
+    document: D,
+    keyed: bool,
+    framing: Framing,
+}
+
+impl<D: Document> Encoder for Documents<D> {
+    fn encode(
+        &self,
+        partition: &Partition,
+        record: &Record,
+        index: usize,
+        out: &mut Messages,
+    ) -> Result<(), Unfit> {
+        let key = record.key.as_ref().filter(|_| self.keyed).map(|key| out.append(key.as_bytes()));
+        let value = Some(out.span(|out| self.document.write(partition, record, out))?);
+        out.list.push(Message { key, value, ..Message::of(record, index) });
+        Ok(())
+    }
+
+    fn framing(&self) -> Framing {
+        self.framing.clone()
+    }
+}
