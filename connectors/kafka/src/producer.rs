@@ -1,0 +1,176 @@
+//! A producer that counts deliveries for a group of messages at a time, with no future for each.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use offtake_core::{Error, Monitor, Result, TaskContext, lock};
+use rdkafka::ClientContext;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::producer::{
+    BaseRecord, DeliveryResult, Producer as _, ProducerContext, PurgeConfig, ThreadedProducer,
+};
+use tokio::sync::oneshot;
+
+use crate::settings::ClientSettings;
+
+const SUBJECT: &str = "kafka";
+/// How long Kafka may leave messages unconfirmed before the task's status says so.
+const STALL: Duration = Duration::from_secs(10);
+const QUEUE_FULL_PAUSE: Duration = Duration::from_millis(2);
+
+/// The messages of a group that Kafka did not take, by the numbers they were sent with.
+pub type Failures = Vec<(u32, Code)>;
+
+pub type Outgoing<'a> = BaseRecord<'a, [u8], [u8], usize>;
+
+#[derive(Default)]
+struct Tally {
+    reported: usize,
+    failures: Failures,
+    /// Set once the whole group is queued: its size, and who waits for it.
+    sealed: Option<(usize, oneshot::Sender<Failures>)>,
+}
+
+pub struct Reports {
+    tallies: Mutex<HashMap<u32, Tally>>,
+    task: TaskContext,
+    span: tracing::Span,
+}
+
+impl Reports {
+    fn update(&self, group: u32, change: impl FnOnce(&mut Tally)) {
+        let mut tallies = lock(&self.tallies);
+        let tally = tallies.entry(group).or_default();
+        change(tally);
+        if let Some((_, waiter)) = tally.sealed.take_if(|(size, _)| *size == tally.reported) {
+            let _ = waiter.send(std::mem::take(&mut tally.failures));
+            tallies.remove(&group);
+        }
+    }
+}
+
+impl ClientContext for Reports {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        tracing::debug!(parent: &self.span, "librdkafka: {facility} {message}");
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        let _in_task = self.span.enter();
+        match error.rdkafka_error_code() {
+            Some(Code::Fatal) => self
+                .task
+                .alarm
+                .raise(Error::transient(format!("the Kafka producer must start anew: {reason}"))),
+            // It says less than the error that led to it.
+            Some(Code::AllBrokersDown) => {}
+            // An idle producer's connections come and go. Durations are cut so that one cause logs once.
+            _ if lock(&self.tallies).is_empty() => tracing::debug!("{reason}"),
+            _ => self
+                .task
+                .monitor
+                .retrying(SUBJECT, reason.split(" (after ").next().unwrap_or(reason)),
+        }
+    }
+}
+
+impl ProducerContext for Reports {
+    /// The group in the upper half and the message's number in the lower, which needs no allocation.
+    type DeliveryOpaque = usize;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, ticket: usize) {
+        self.update((ticket >> 32) as u32, |tally| {
+            tally.reported += 1;
+            if let Err((error, _)) = result {
+                tally.failures.push((ticket as u32, code_of(error)));
+            }
+        });
+    }
+}
+
+pub struct Producer {
+    client: ThreadedProducer<Reports>,
+    next_group: Mutex<u32>,
+}
+
+impl Producer {
+    pub fn open(settings: &ClientSettings, task: &TaskContext) -> Result<Self> {
+        let reports = Reports {
+            tallies: Mutex::default(),
+            task: task.clone(),
+            span: tracing::Span::current(),
+        };
+        Ok(Self { client: settings.create(reports)?, next_group: Mutex::new(0) })
+    }
+
+    pub fn group(&self) -> Group<'_> {
+        let mut next = lock(&self.next_group);
+        *next = next.wrapping_add(1);
+        self.client.context().update(*next, |_| {});
+        Group { client: &self.client, id: *next, size: 0 }
+    }
+
+    /// Drops what is still queued, so that it cannot arrive after a successor's records.
+    pub fn abandon(&self) {
+        self.client.purge(PurgeConfig::default().queue().inflight());
+    }
+}
+
+/// Messages whose fate is reported together.
+pub struct Group<'a> {
+    client: &'a ThreadedProducer<Reports>,
+    id: u32,
+    size: usize,
+}
+
+impl Group<'_> {
+    /// Queues a message, waiting for room. An error means that it was refused outright.
+    pub async fn send(&mut self, number: u32, mut message: Outgoing<'_>) -> Result<(), Code> {
+        message.delivery_opaque = (self.id as usize) << 32 | number as usize;
+        loop {
+            match self.client.send(message) {
+                Ok(()) => break,
+                Err((error, refused)) if code_of(&error) == Code::QueueFull => message = refused,
+                Err((error, _)) => return Err(code_of(&error)),
+            }
+            tokio::time::sleep(QUEUE_FULL_PAUSE).await;
+        }
+        self.size += 1;
+        Ok(())
+    }
+
+    /// Resolves when Kafka has taken or refused every message of the group.
+    pub fn seal(self) -> impl Future<Output = Result<Failures>> + use<> {
+        let (waiter, outcome) = oneshot::channel();
+        let reports = self.client.context();
+        reports.update(self.id, |tally| tally.sealed = Some((self.size, waiter)));
+        wait(outcome, reports.task.monitor.clone(), self.size > 0)
+    }
+}
+
+async fn wait(
+    mut outcome: oneshot::Receiver<Failures>,
+    monitor: Arc<Monitor>,
+    proves_contact: bool,
+) -> Result<Failures> {
+    let failures = match tokio::time::timeout(STALL, &mut outcome).await {
+        Ok(failures) => failures,
+        Err(_) => {
+            monitor.retrying(
+                "delivery",
+                "Kafka has confirmed nothing for 10 s; check the brokers and that the topic exists",
+            );
+            outcome.await
+        }
+    };
+    if proves_contact {
+        monitor.recovered(SUBJECT);
+        monitor.recovered("delivery");
+    }
+    failures.map_err(|_| Error::transient("the Kafka producer closed with records in flight"))
+}
+
+fn code_of(error: &KafkaError) -> Code {
+    error.rdkafka_error_code().unwrap_or(Code::InvalidArgument)
+}

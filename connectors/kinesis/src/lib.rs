@@ -1,0 +1,86 @@
+//! The Amazon Kinesis source.
+
+mod client;
+mod failure;
+mod lineage;
+mod poller;
+mod settings;
+mod source;
+mod start;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use offtake_core::shape::{Part, Shape, StructShape};
+use offtake_core::{Fields, Result, Source, SourceContext, SourcePlan, SourcePlugin};
+use tokio::sync::watch;
+
+use crate::client::Stream;
+use crate::lineage::{SEQUENCE_NUMBER, SHARD_ID};
+use crate::settings::Settings;
+use crate::source::{KinesisSource, Survey};
+
+pub const KINESIS: SourcePlugin = SourcePlugin {
+    classes: &[
+        "com.singlestore.kafka.connect.kinesis.KinesisSourceConnector",
+        "io.confluent.connect.kinesis.KinesisSourceConnector",
+        "com.github.jcustenborder.kafka.connect.kinesis.KinesisSourceConnector",
+    ],
+    keys: settings::KEYS,
+    plan: |config, problems| {
+        let settings = Arc::new(Settings::read(config, problems)?);
+        Some(Arc::new(KinesisPlan { settings, survey: watch::Sender::default() }))
+    },
+};
+
+pub const SHAPE: Shape = Shape::Structs {
+    key: &StructShape {
+        name: "com.singlestore.kafka.connect.kinesis.KinesisKey",
+        fields: &[("partitionKey", Part::Key)],
+    },
+    value: &StructShape {
+        name: "com.singlestore.kafka.connect.kinesis.KinesisValue",
+        fields: &[
+            ("sequenceNumber", Part::Position),
+            ("approximateArrivalTimestamp", Part::Timestamp),
+            ("data", Part::Payload),
+            ("partitionKey", Part::Key),
+            ("shardId", Part::PartitionId),
+            ("streamName", Part::Stream),
+        ],
+    },
+};
+
+struct KinesisPlan {
+    settings: Arc<Settings>,
+    survey: watch::Sender<Survey>,
+}
+
+#[async_trait]
+impl SourcePlan for KinesisPlan {
+    fn shape(&self) -> Shape {
+        SHAPE
+    }
+
+    fn check_offset(
+        &self,
+        partition: Option<&Fields>,
+        offset: Option<&Fields>,
+    ) -> Result<(), String> {
+        let only = |fields: &Fields, name| {
+            fields.get(name).filter(|_| fields.len() == 1)?.as_str().map(str::to_owned)
+        };
+        let is_number =
+            |text: String| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+        let fits = partition.and_then(|partition| only(partition, SHARD_ID)).is_some()
+            && offset.is_none_or(|offset| only(offset, SEQUENCE_NUMBER).is_some_and(is_number));
+        fits.then_some(()).ok_or_else(|| {
+            r#"a Kinesis partition is {"shardId":"<id>"} and its offset is {"sequenceNumber":"<digits>"}"#.into()
+        })
+    }
+
+    async fn open(&self, context: SourceContext) -> Result<Box<dyn Source>> {
+        let stream = Arc::new(Stream::connect(self.settings.clone()).await);
+        Ok(Box::new(KinesisSource { stream, context, survey: self.survey.clone() }))
+    }
+}

@@ -1,0 +1,301 @@
+//! The keys of SingleStore's, Confluent's and their common ancestor's connectors.
+
+use std::time::Duration;
+
+use aws_smithy_http_client::proxy::ProxyConfig;
+use chrono::DateTime;
+use offtake_core::config::{Config, Key, Problems, Secret};
+use regex::{Regex, RegexBuilder};
+
+const MAX: i64 = i32::MAX as i64;
+
+const STREAM: Key = Key::text("kinesis.stream", "The name of the stream to read.").required();
+const REGION: Key =
+    Key::text("kinesis.region", "The stream's region, as `us-east-1` or `US_EAST_1`.")
+        .or("us-east-1");
+const POSITION: Key = Key::choice(
+    "kinesis.position",
+    &["TRIM_HORIZON", "LATEST", "AT_TIMESTAMP"],
+    "Where shards with no offset start.",
+)
+.or("TRIM_HORIZON");
+const TIMESTAMP: Key = Key::text(
+    "kinesis.shard.timestamp",
+    "The time for AT_TIMESTAMP: epoch milliseconds, or as `2026-01-31T09:30:00.000Z`.",
+);
+const SHARD_PATTERN: Key = Key::text(
+    "kinesis.shard.id",
+    "Read only shards whose id contains a match of this regular expression, in any letter case.",
+)
+.or(".*");
+const RECORD_LIMIT: Key =
+    Key::int("kinesis.record.limit", 1, 10_000, "The most records to ask for in one call.")
+        .or("10000");
+const IDLE_PAUSE: Key = Key::int("kinesis.empty.records.backoff.ms", 0, MAX, "The pause after an empty read of a shard that has no lag. A shard is never read more than five times a second.").or("500");
+const THROTTLE_PAUSE: Key = Key::int(
+    "kinesis.throughput.exceeded.backoff.ms",
+    0,
+    MAX,
+    "The longest pause after throttling; pauses start at 250 ms and double.",
+)
+.or("3000");
+const DISCOVERY: Key = Key::int(
+    "kinesis.shard.discovery.ms",
+    100,
+    MAX,
+    "How often to look for new shards. The end of a shard also triggers a look.",
+)
+.or("10000");
+const TIMEOUT: Key = Key::int(
+    "kinesis.request.timeout.ms",
+    100,
+    MAX,
+    "How long one call may take before it is retried.",
+)
+.or("30000");
+const ENDPOINT: Key = Key::text(
+    "kinesis.base.url",
+    "Another endpoint, such as an emulator. The SDK's `AWS_ENDPOINT_URL` works too.",
+);
+const ACCESS_KEY: Key = Key::secret(
+    "aws.access.key.id",
+    "A static access key. Without one, the SDK's default credential chain is used.",
+);
+const SECRET_KEY: Key =
+    Key::secret("aws.secret.access.key", "The access key's secret.").also(&["aws.secret.key.id"]);
+const SESSION_TOKEN: Key = Key::secret("aws.session.token", "The token of a temporary access key.");
+const ROLE: Key = Key::text("aws.role.arn", "A role to assume with the credentials above.")
+    .also(&["kinesis.credentials.provider.sts.role.arn", "aws.assume.role.arn", "sts.role.arn"]);
+const ROLE_SESSION: Key = Key::text("aws.role.session.name", "The assumed role's session name.")
+    .also(&["kinesis.credentials.provider.sts.role.session.name", "sts.role.session.name"])
+    .or("offtake");
+const ROLE_EXTERNAL_ID: Key =
+    Key::secret("aws.role.external.id", "The external id that the role's trust policy demands.")
+        .also(&["kinesis.credentials.provider.sts.role.external.id", "sts.role.external.id"]);
+const STS_ENDPOINT: Key = Key::text("aws.sts.endpoint", "Another endpoint for assuming the role.");
+const PROVIDER: Key = Key::text(
+    "kinesis.credentials.provider.class",
+    "Accepted when it names the default chain or Confluent's AwsAssumeRoleCredentialsProvider.",
+);
+const PROXY: Key = Key::text("kinesis.proxy.url", "An HTTP proxy for calls to AWS.");
+const PROXY_USER: Key =
+    Key::text("kinesis.proxy.username", "The proxy's user.").also(&["kinesis.proxy.user"]);
+const PROXY_PASSWORD: Key = Key::secret("kinesis.proxy.password", "The proxy's password.");
+const PROXY_BYPASS: Key = Key::list(
+    "kinesis.non.proxy.hosts",
+    "Hosts to reach without the proxy; `*.example.com` covers a domain.",
+);
+
+pub const KEYS: &[Key] = &[
+    STREAM,
+    REGION,
+    POSITION,
+    TIMESTAMP,
+    SHARD_PATTERN,
+    RECORD_LIMIT,
+    IDLE_PAUSE,
+    THROTTLE_PAUSE,
+    DISCOVERY,
+    TIMEOUT,
+    ENDPOINT,
+    ACCESS_KEY,
+    SECRET_KEY,
+    SESSION_TOKEN,
+    ROLE,
+    ROLE_SESSION,
+    ROLE_EXTERNAL_ID,
+    STS_ENDPOINT,
+    PROVIDER,
+    PROXY,
+    PROXY_USER,
+    PROXY_PASSWORD,
+    PROXY_BYPASS,
+    Key::list("shard.ids", "Confluent does not document it; choose shards with kinesis.shard.id.")
+        .refused(),
+    Key::family("confluent.", "Offtake needs no licence.").no_effect(),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StartAt {
+    TrimHorizon,
+    Latest,
+    Timestamp(i64),
+}
+
+pub struct Settings {
+    pub stream: String,
+    pub region: String,
+    pub start: StartAt,
+    pub shards: Regex,
+    pub record_limit: i32,
+    pub idle_pause: Duration,
+    pub throttle_pause: Duration,
+    pub discovery: Duration,
+    pub timeout: Duration,
+    pub endpoint: Option<String>,
+    pub static_key: Option<StaticKey>,
+    pub role: Option<Role>,
+    pub proxy: Option<ProxyConfig>,
+}
+
+pub struct StaticKey {
+    pub id: Secret,
+    pub secret: Secret,
+    pub session_token: Option<Secret>,
+}
+
+pub struct Role {
+    pub arn: String,
+    pub session_name: String,
+    pub external_id: Option<Secret>,
+    pub endpoint: Option<String>,
+}
+
+impl Settings {
+    pub fn read(config: &Config, problems: &mut Problems) -> Option<Self> {
+        let stream = config.string(&STREAM).unwrap_or_default();
+        if stream.len() > 128
+            || !stream.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b))
+        {
+            problems.invalid(
+                config,
+                &STREAM,
+                "a stream's name: up to 128 ASCII letters, digits, '.', '_' and '-'",
+            );
+        }
+        let shards = RegexBuilder::new(config.text(&SHARD_PATTERN)?).case_insensitive(true).build();
+        let shards = shards.map_err(|_| {
+            problems.invalid(
+                config,
+                &SHARD_PATTERN,
+                "a regular expression without look-around or backreferences",
+            )
+        });
+        Some(Self {
+            stream,
+            region: region(config, problems),
+            start: start(config, problems),
+            record_limit: config.int(&RECORD_LIMIT),
+            idle_pause: config.millis(&IDLE_PAUSE),
+            throttle_pause: config.millis(&THROTTLE_PAUSE),
+            discovery: config.millis(&DISCOVERY),
+            timeout: config.millis(&TIMEOUT),
+            endpoint: endpoint(config, &ENDPOINT, problems),
+            static_key: static_key(config, problems),
+            role: role(config, problems),
+            proxy: proxy(config, problems),
+            shards: shards.ok()?,
+        })
+    }
+}
+
+fn region(config: &Config, problems: &mut Problems) -> String {
+    let region = config.text(&REGION).unwrap_or_default().to_ascii_lowercase().replace('_', "-");
+    if region == "govcloud" {
+        return "us-gov-west-1".into();
+    }
+    let words: Vec<_> = region.split('-').collect();
+    let is_word =
+        |word: &&str| !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_lowercase());
+    if !matches!(&words[..], [area @ .., number] if area.len() >= 2 && area.iter().all(is_word) && number.parse::<u8>().is_ok())
+    {
+        problems.invalid(config, &REGION, "a region such as us-east-1 or US_EAST_1");
+    }
+    region
+}
+
+fn start(config: &Config, problems: &mut Problems) -> StartAt {
+    let millis = config.text(&TIMESTAMP).map(|text| {
+        let millis = text
+            .parse()
+            .ok()
+            .or_else(|| Some(DateTime::parse_from_rfc3339(text).ok()?.timestamp_millis()));
+        millis.filter(|millis| (0..1 << 45).contains(millis)).unwrap_or_else(|| {
+            problems.invalid(
+                config,
+                &TIMESTAMP,
+                "epoch milliseconds, or a time with its zone such as 2026-01-31T09:30:00.000Z",
+            );
+            0
+        })
+    });
+    match (config.choice(&POSITION), millis) {
+        ("AT_TIMESTAMP", Some(millis)) => return StartAt::Timestamp(millis),
+        ("AT_TIMESTAMP", None) => {
+            problems.error(TIMESTAMP.name, "is required when kinesis.position is AT_TIMESTAMP")
+        }
+        (_, Some(_)) => {
+            problems.warn(TIMESTAMP.name, "has no effect unless kinesis.position is AT_TIMESTAMP")
+        }
+        (_, None) => {}
+    }
+    match config.choice(&POSITION) {
+        "LATEST" => StartAt::Latest,
+        _ => StartAt::TrimHorizon,
+    }
+}
+
+fn endpoint(config: &Config, key: &Key, problems: &mut Problems) -> Option<String> {
+    let text = config.text(key)?;
+    // The Java SDK takes a bare host to mean HTTPS.
+    let text = if text.contains("://") { text.to_owned() } else { format!("https://{text}") };
+    let is_usable =
+        |url: url::Url| matches!(url.scheme(), "http" | "https") && url.password().is_none();
+    if !url::Url::parse(&text).is_ok_and(is_usable) {
+        problems.invalid(config, key, "an http:// or https:// URL with no password in it");
+    }
+    Some(text)
+}
+
+fn static_key(config: &Config, problems: &mut Problems) -> Option<StaticKey> {
+    if [ACCESS_KEY, SECRET_KEY, SESSION_TOKEN].iter().any(|key| config.is_set(key)) {
+        for missing in [ACCESS_KEY, SECRET_KEY].iter().filter(|key| !config.is_set(key)) {
+            problems.error(missing.name, "is missing; a static key needs both its id and its secret. Remove all of it to use the default credential chain");
+        }
+    }
+    // These two travel in headers.
+    for key in [ACCESS_KEY, SESSION_TOKEN] {
+        if config.text(&key).is_some_and(|text| !text.bytes().all(|byte| byte.is_ascii_graphic())) {
+            problems.invalid(config, &key, "printable ASCII with no spaces or line breaks");
+        }
+    }
+    Some(StaticKey {
+        id: config.secret(&ACCESS_KEY)?,
+        secret: config.secret(&SECRET_KEY)?,
+        session_token: config.secret(&SESSION_TOKEN),
+    })
+}
+
+fn role(config: &Config, problems: &mut Problems) -> Option<Role> {
+    let provider = config.text(&PROVIDER).and_then(|class| class.rsplit('.').next());
+    let wants_role = provider == Some("AwsAssumeRoleCredentialsProvider");
+    if !wants_role
+        && !matches!(
+            provider,
+            None | Some("DefaultAWSCredentialsProviderChain" | "DefaultCredentialsProvider")
+        )
+    {
+        problems.invalid(config, &PROVIDER, "DefaultAWSCredentialsProviderChain, DefaultCredentialsProvider or AwsAssumeRoleCredentialsProvider; Java classes cannot be loaded");
+    }
+    if !config.is_set(&ROLE)
+        && (wants_role || config.is_set(&ROLE_EXTERNAL_ID) || config.is_set(&ROLE_SESSION))
+    {
+        problems.error(ROLE.name, "is required by the other settings for assuming a role");
+    }
+    Some(Role {
+        arn: config.string(&ROLE)?,
+        session_name: config.string(&ROLE_SESSION)?,
+        external_id: config.secret(&ROLE_EXTERNAL_ID),
+        endpoint: endpoint(config, &STS_ENDPOINT, problems),
+    })
+}
+
+fn proxy(config: &Config, problems: &mut Problems) -> Option<ProxyConfig> {
+    let proxy = ProxyConfig::all(config.text(&PROXY)?);
+    let mut proxy =
+        proxy.map_err(|_| problems.invalid(config, &PROXY, "an http:// or https:// URL")).ok()?;
+    if let Some(user) = config.text(&PROXY_USER) {
+        proxy = proxy.with_basic_auth(user, config.text(&PROXY_PASSWORD).unwrap_or_default());
+    }
+    Some(proxy.no_proxy(config.list(&PROXY_BYPASS).join(",").replace('|', ",").replace("*.", ".")))
+}

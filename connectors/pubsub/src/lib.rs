@@ -1,0 +1,48 @@
+//! The Google Pub/Sub source, on streaming pull.
+
+mod credentials;
+mod mapping;
+mod probe;
+mod settings;
+mod source;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use offtake_core::shape::Shape;
+use offtake_core::{Fields, Result, Source, SourceContext, SourcePlan, SourcePlugin};
+
+use crate::settings::Settings;
+use crate::source::PubSubSource;
+
+pub const PUBSUB: SourcePlugin = SourcePlugin {
+    classes: &["com.google.pubsub.kafka.source.CloudPubSubSourceConnector"],
+    keys: settings::KEYS,
+    plan: |config, problems| {
+        Some(Arc::new(PubSubPlan(Arc::new(Settings::read(config, problems)?))))
+    },
+};
+
+struct PubSubPlan(Arc<Settings>);
+
+#[async_trait]
+impl SourcePlan for PubSubPlan {
+    fn shape(&self) -> Shape {
+        if self.0.mapping.attributes_are_headers {
+            Shape::Payload
+        } else {
+            Shape::PayloadOrAttributes
+        }
+    }
+
+    fn check_offset(&self, _: Option<&Fields>, offset: Option<&Fields>) -> Result<(), String> {
+        match offset {
+            Some(_) => Err("a Pub/Sub offset only counts deliveries; to move the position, seek the subscription".into()),
+            None => Ok(()),
+        }
+    }
+
+    async fn open(&self, context: SourceContext) -> Result<Box<dyn Source>> {
+        Ok(Box::new(PubSubSource::open(self.0.clone(), context).await?))
+    }
+}
