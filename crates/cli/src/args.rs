@@ -1,0 +1,110 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Parser, Subcommand};
+
+/// Moves Kinesis and Pub/Sub streams into Kafka and files, with Kafka Connect's configs and offsets.
+#[derive(Parser)]
+#[command(name = "offtake", version)]
+pub struct Args {
+    /// The folder that holds a standalone worker's offsets
+    #[arg(long, global = true, value_name = "DIR", default_value = "offtake-state")]
+    pub state_dir: PathBuf,
+
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run connectors in one worker, as connect-standalone does
+    #[command(
+        after_help = "Examples:\n  offtake standalone worker.properties orders.json\n  offtake standalone orders.json --until-idle > orders.jsonl"
+    )]
+    Standalone(Standalone),
+    /// Report every problem of every file, without using the network
+    #[command(after_help = "Example:\n  offtake validate worker.properties connectors/*.json")]
+    Validate {
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+    },
+    /// Print a connector's first records, committing and acknowledging nothing
+    #[command(after_help = "Example:\n  offtake preview orders.json --limit 3")]
+    Preview(Preview),
+    /// List committed offsets, also while a worker runs
+    #[command(after_help = "Example:\n  offtake offsets --json")]
+    Offsets {
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print every config key, as Markdown
+    Reference {
+        /// Print a JSON Schema of a connector's config instead
+        #[arg(long)]
+        json_schema: bool,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Standalone {
+    /// A worker's properties, if any, and connector files, in any order
+    #[arg(value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+
+    #[command(flatten)]
+    pub idle: Idle,
+
+    /// Where the REST API listens, or `off`
+    #[arg(long, value_name = "ADDR", value_parser = ["off"])]
+    pub listen: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Idle {
+    /// Exit once every source has caught up and all is committed
+    #[arg(long)]
+    pub until_idle: bool,
+
+    /// How long Pub/Sub must be silent to count as caught up, as 3s or 500ms
+    #[arg(long, value_name = "TIME", default_value = "3s", value_parser = duration)]
+    pub idle_timeout: Duration,
+}
+
+impl Idle {
+    pub fn limit(&self) -> Option<Duration> {
+        self.until_idle.then_some(self.idle_timeout)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Preview {
+    /// A connector file, and the worker's properties if its converters or providers matter
+    #[arg(required = true, num_args = 1..=2, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+
+    /// How many records to print
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    pub limit: usize,
+
+    /// How long Pub/Sub must be silent before the preview ends short
+    #[arg(long, value_name = "TIME", default_value = "3s", value_parser = duration)]
+    pub idle_timeout: Duration,
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    let units = [("ms", 0.001), ("s", 1.0), ("m", 60.0)];
+    let split =
+        units.into_iter().find_map(|(unit, seconds)| Some((text.strip_suffix(unit)?, seconds)));
+    let (number, seconds) = split.unwrap_or((text, 1.0));
+    let duration = number
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .and_then(|number| Duration::try_from_secs_f64(number * seconds).ok());
+    duration
+        .filter(|duration| !duration.is_zero())
+        .ok_or_else(|| "expected a positive time such as 3s, 500ms or 2m".into())
+}

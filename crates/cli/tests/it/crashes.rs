@@ -1,0 +1,113 @@
+//! Kills and stops in the middle of a stream.
+
+use offtake_testkit::kafka::Topic;
+use offtake_testkit::kinesis::Stream;
+use offtake_testkit::orders::Audit;
+use offtake_testkit::process::Process;
+use offtake_testkit::pubsub::Subscription;
+use offtake_testkit::services::{self, Private};
+use offtake_testkit::unique;
+use serde_json::json;
+
+use crate::{TO_KAFKA, with_kafka};
+
+const TOTAL: u64 = 100_000;
+const ROUNDS: u64 = 10;
+
+/// Feeds `TOTAL` orders across a split and a merge, ending the worker with `end` ten times while it
+/// still has a backlog.
+async fn interrupted_run(stream: Stream, end: impl AsyncFn(Process)) -> Audit {
+    let topic = Topic::shared(4).await;
+    let connector = stream.connector(
+        json!({"tasks.max": 3, "output.value.field": "data", "kinesis.record.limit": 1000}),
+    );
+    let sandbox = with_kafka(connector, &topic, "offset.flush.interval.ms=100");
+    let share = TOTAL / ROUNDS;
+    for round in 0..ROUNDS {
+        stream.put_orders(round * share..(round + 1) * share).await;
+        let before = topic.count().await;
+        let mut worker = sandbox.start(TO_KAFKA);
+        match round {
+            3 => stream.split(0).await,
+            6 => stream.merge(3, 1).await,
+            _ => {}
+        }
+        worker.until("progress", async |_| topic.count().await > before + share / 2).await;
+        end(worker).await;
+    }
+    sandbox.catch_up(TO_KAFKA).await.success();
+    assert_eq!(sandbox.offsets().await.len(), 5, "every shard, old and new, has an offset");
+    Audit::of(0..TOTAL, topic.order_ids().await)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs kafka and kinesalite"]
+async fn ten_kills_lose_nothing_and_keep_each_keys_order() {
+    let stream = Stream::create(&services::address("kinesalite"), &unique("stream"), 2).await;
+    interrupted_run(stream, async |worker| drop(worker.kill().await)).await.assert_at_least_once();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs kafka and kinesis"]
+async fn ten_clean_stops_repeat_nothing() {
+    let stream = Stream::create(&services::address("kinesis"), &unique("stream"), 2).await;
+    interrupted_run(stream, async |worker| drop(worker.terminate().await.success()))
+        .await
+        .assert_exactly_once();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs kafka and pubsub"]
+async fn nothing_is_acknowledged_or_committed_while_kafka_is_frozen() {
+    let mut broker = Private::start("kafka").await;
+    let (subscription, stream) = (Subscription::shared().await, Stream::local(1).await);
+    let queued = Topic::create(broker.address(), "queued", 1, &[]).await;
+    let logged = Topic::create(broker.address(), "logged", 1, &[]).await;
+    let from_queue =
+        with_kafka(subscription.connector(json!({"output.value.field": ""})), &queued, "");
+    let from_log = with_kafka(
+        stream.connector(json!({"output.value.field": "data"})),
+        &logged,
+        "task.shutdown.graceful.timeout.ms=500\noffset.flush.interval.ms=600000",
+    );
+    let (mut killed, mut stopped) = (from_queue.start(TO_KAFKA), from_log.start(TO_KAFKA));
+    tokio::join!(subscription.publish_orders(0..10), stream.put_orders(0..10));
+    killed.until("the first orders", async |_| queued.count().await == 10).await;
+    stopped.until("the first orders", async |_| logged.count().await == 10).await;
+
+    broker.freeze();
+    tokio::join!(subscription.publish_orders(10..110), stream.put_orders(10..110));
+    killed.until_logged("Kafka has confirmed nothing").await;
+    stopped.until_logged("Kafka has confirmed nothing").await;
+    killed.kill().await;
+    stopped.terminate().await.failure(1, &["task.shutdown.graceful.timeout.ms"]);
+    // What waits in the frozen broker's sockets must not make up for a loss.
+    broker.kill().await;
+    broker.revive().await;
+
+    from_log.catch_up(TO_KAFKA).await.success();
+    Audit::of(0..110, logged.order_ids().await).assert_at_least_once();
+    let mut worker = from_queue.start(TO_KAFKA);
+    worker
+        .until("redelivery", async |_| Audit::of(0..110, queued.order_ids().await).lost == 0)
+        .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs kafka and pubsub"]
+async fn clean_stops_under_load_repeat_no_pubsub_message() {
+    let (subscription, topic) = (Subscription::shared().await, Topic::shared(1).await);
+    let sandbox = with_kafka(subscription.connector(json!({"output.value.field": ""})), &topic, "");
+    for round in 0..5 {
+        subscription.publish_orders(round * 1000..(round + 1) * 1000).await;
+        let before = topic.count().await;
+        let mut worker = sandbox.start(TO_KAFKA);
+        worker.until("progress", async |_| topic.count().await > before).await;
+        worker.terminate().await.success();
+    }
+    let mut worker = sandbox.start(TO_KAFKA);
+    worker.until("the rest", async |_| Audit::of(0..5000, topic.order_ids().await).lost == 0).await;
+    worker.terminate().await.success();
+    assert_eq!(Audit::of(0..5000, topic.order_ids().await).repeated, 0);
+    assert_eq!(sandbox.offsets().await[0]["value"], json!({subscription.path(): "5000"}));
+}

@@ -1,0 +1,138 @@
+//! Reads worker and connector files, and tells them apart by what they hold.
+
+use std::fmt;
+use std::path::Path;
+
+use offtake_core::config::{self, Config, NAME, Problems, TOPIC, properties, text};
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use crate::keys;
+
+pub enum ConfigFile {
+    Worker(Config),
+    /// Its `name` is set.
+    Connector(Config),
+}
+
+/// `None` if the file is unreadable; otherwise as much of it as made sense.
+pub fn read(path: &Path, problems: &mut Problems) -> Option<ConfigFile> {
+    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+    let parsed = text::read(path).and_then(|text| parse(&text, &stem, problems));
+    parsed.map_err(|cause| problems.error("", cause)).ok()
+}
+
+fn parse(text: &str, stem: &str, problems: &mut Problems) -> Result<ConfigFile, String> {
+    let mut config = if text.trim_start().starts_with(['{', '[', '/']) {
+        from_json(text, problems)?
+    } else {
+        let config = collect(properties::parse(text)?, problems);
+        let marks = [keys::CLASS.name, keys::TASKS.name, NAME.name, TOPIC.name];
+        if config.values().is_empty() {
+            return Err("holds no settings; expected a worker's or a connector's config".into());
+        }
+        if !config.values().keys().any(|name| config::nearest(name, marks.into_iter()).is_some()) {
+            return Ok(ConfigFile::Worker(config));
+        }
+        config
+    };
+    if !config.is_set(&NAME) {
+        config.set(NAME.name, stem);
+    }
+    Ok(ConfigFile::Connector(config))
+}
+
+/// Reads a connector from Connect's create body or from the flat map.
+pub fn from_json(text: &str, problems: &mut Problems) -> Result<Config, String> {
+    let mut members = members(text)?;
+    let Some(index) =
+        members.iter().position(|(name, value)| name == "config" && value.get().starts_with('{'))
+    else {
+        return Ok(flatten(members, problems));
+    };
+    let mut config = flatten(self::members(members.remove(index).1.get())?, problems);
+    // What the REST API returns for a connector can be saved and used as it is.
+    members.retain(|(name, _)| name != "tasks" && name != "type");
+    for (member, value) in flatten(members, problems).values() {
+        match (member.as_str(), value.trim()) {
+            ("name", "") => {}
+            ("name", name) if config.text(&NAME).is_none_or(|inner| inner == name) => {
+                config.set(NAME.name, name)
+            }
+            ("name", _) => {
+                problems.error(member, "differs from the name inside \"config\"; keep one")
+            }
+            ("initial_state", state) if state.eq_ignore_ascii_case("running") => {}
+            ("initial_state", _) => problems.error(member, "can only be RUNNING in a file"),
+            _ => problems.error(member, "stands outside \"config\"; move it inside"),
+        }
+    }
+    Ok(config)
+}
+
+/// An object's members in file order, repeats included, with their values unparsed.
+struct Members(Vec<(String, Box<RawValue>)>);
+
+impl<'de> Deserialize<'de> for Members {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Members(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Members {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("one object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(member) = map.next_entry()? {
+            self.0.push(member);
+        }
+        Ok(self)
+    }
+}
+
+fn members(text: &str) -> Result<Vec<(String, Box<RawValue>)>, String> {
+    let advice =
+        "expected one JSON object, with straight double quotes and no comments or trailing commas";
+    match serde_json::from_str::<Members>(text) {
+        Ok(members) => Ok(members.0),
+        // A type error would quote the value.
+        Err(error) if error.is_data() => Err(format!("is not a connector's config; {advice}")),
+        Err(error) => Err(format!("is not valid JSON: {error}; {advice}")),
+    }
+}
+
+fn flatten(members: Vec<(String, Box<RawValue>)>, problems: &mut Problems) -> Config {
+    let mut entries = Vec::new();
+    for (name, value) in members {
+        match value.get().as_bytes().first() {
+            Some(b'n') => {}
+            Some(b'"') => match serde_json::from_str(value.get()) {
+                Ok(text) => entries.push((name, text)),
+                Err(error) => problems.error(&name, format!("is not valid text: {error}")),
+            },
+            // Credentials are often pasted in as they are.
+            Some(b'{' | b'[') if !name.ends_with(".json") => {
+                problems
+                    .error(&name, "found an object or array; expected a string, number or boolean");
+            }
+            _ => entries.push((name, value.get().to_owned())),
+        }
+    }
+    collect(entries, problems)
+}
+
+fn collect(entries: Vec<(String, String)>, problems: &mut Problems) -> Config {
+    let mut config = Config::default();
+    for (name, value) in entries {
+        let name = name.trim();
+        if config.values().get(name).is_some_and(|earlier| *earlier != value) {
+            problems.warn(name, "is set more than once; the last value is used");
+        }
+        config.set(name, value);
+    }
+    config
+}

@@ -1,0 +1,112 @@
+//! The keys that every connector and worker has, whatever its plugins.
+
+use offtake_core::config::{Key, NAME, TOPIC};
+
+const MAX: i64 = i32::MAX as i64;
+
+pub const CLASS: Key = Key::text("connector.class", "The source to read.").required();
+pub const TASKS: Key =
+    Key::int("tasks.max", 1, 1000, "How many tasks share the connector's work.").or("1");
+pub const DESTINATION: Key = Key::text(
+    "destination.type",
+    "Where records go. The default is `kafka` when the worker has `bootstrap.servers`, else `stdout`.",
+);
+pub const TOLERANCE: Key = Key::choice(
+    "errors.tolerance",
+    &["none", "all"],
+    "`none` fails the task at a bad record; `all` logs, counts and skips it.",
+)
+.or("none");
+pub const BUDGET: Key = Key::int(
+    "task.buffer.bytes",
+    1024,
+    u32::MAX as i64,
+    "The memory that each task may use for records in flight.",
+)
+.or("268435456");
+pub const RETRY_CAP: Key = Key::int(
+    "errors.retry.delay.max.ms",
+    1,
+    MAX,
+    "The longest pause before a task starts again after a passing fault.",
+)
+.or("10000");
+
+pub const CONNECTOR: &[Key] = &[
+    NAME,
+    CLASS,
+    TASKS,
+    TOPIC,
+    DESTINATION,
+    TOLERANCE,
+    BUDGET,
+    RETRY_CAP,
+    Key::text("errors.retry.timeout", "Passing faults are retried without limit.").no_effect(),
+    Key::text("errors.log.enable", "Bad records are always logged, without their contents.")
+        .also(&["errors.log.include.messages"])
+        .no_effect(),
+    Key::family("errors.deadletterqueue.", "Skipped records are logged and not kept; remove it.")
+        .refused(),
+    Key::text("tasks.max.enforce", "No connector exceeds tasks.max.").no_effect(),
+    Key::text("config.action.reload", "References are resolved each time the connector starts.")
+        .no_effect(),
+    Key::text("connector.plugin.version", "Each plugin has one version.").no_effect(),
+    Key::text("exactly.once.support", "Delivery to Kafka is at least once.")
+        .or("requested")
+        .refused(),
+    Key::text("transaction.boundary", "Delivery to Kafka uses no transactions.")
+        .also(&["transaction.boundary.interval.ms"])
+        .no_effect(),
+    Key::text(
+        "offsets.storage.topic",
+        "A standalone worker keeps offsets in a file, as in Connect.",
+    )
+    .no_effect(),
+];
+
+pub const OFFSETS_FILE: Key = Key::path(
+    "offset.storage.file.filename",
+    "Keep offsets in this file, in Connect's format, instead of in the state folder.",
+);
+pub const FLUSH_INTERVAL: Key = Key::int(
+    "offset.flush.interval.ms",
+    1,
+    MAX,
+    "How often confirmed offsets are saved. It bounds what a crash repeats.",
+)
+.or("500");
+pub const GRACE: Key = Key::int(
+    "task.shutdown.graceful.timeout.ms",
+    0,
+    MAX,
+    "How long a stopping task waits for records in flight.",
+)
+.or("5000");
+pub const PROVIDERS: Key = Key::list(
+    "config.providers",
+    "The names of the providers that `${name:path:key}` references may use.",
+);
+
+pub const WORKER: &[Key] = &[
+    OFFSETS_FILE,
+    FLUSH_INTERVAL,
+    GRACE,
+    PROVIDERS,
+    Key::family("config.providers.", "Each provider's `class` and `param.*` settings."),
+    Key::family("plugin.", "Java plugins cannot be loaded.").no_effect(),
+    Key::text("offset.flush.timeout.ms", "Saving offsets is retried until it succeeds.")
+        .no_effect(),
+    Key::family("internal.", "Offsets are always schemaless JSON.").no_effect(),
+    Key::family("metric", "Java's metrics do not exist here.").no_effect(),
+    Key::text("exactly.once.source.support", "Delivery to Kafka is at least once.")
+        .or("disabled")
+        .refused(),
+    Key::family("topic.", "Topics are neither created nor tracked.").no_effect(),
+    Key::family("listeners", "This worker has no REST API.")
+        .also(&["rest.", "admin.listeners", "access.control."])
+        .no_effect(),
+    Key::text("group.id", "It belongs to a distributed worker.").no_effect(),
+    Key::family("offset.storage.", "It belongs to a distributed worker.")
+        .also(&["config.storage.", "status.storage."])
+        .no_effect(),
+];

@@ -1,0 +1,17 @@
+//! Runs connectors: checks their configs, supervises their tasks and keeps a standalone worker's state.
+
+mod encode;
+pub mod files;
+pub mod keys;
+mod planner;
+mod preview;
+mod references;
+mod session;
+pub mod state;
+mod task;
+mod worker;
+
+pub use planner::{ConnectorPlan, Planner, Plugins};
+pub use preview::preview;
+pub use task::{Task, TaskOptions, TaskState};
+pub use worker::Worker;
