@@ -1,0 +1,14 @@
+FROM rust:1.95-bookworm AS build
+WORKDIR /src
+COPY . .
+RUN cargo build --release --locked --bin offtake
+
+FROM debian:bookworm-slim
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends ca-certificates \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --system --uid 10001 --create-home --home-dir /var/lib/offtake offtake
+COPY --from=build /src/target/release/offtake /usr/local/bin/offtake
+USER 10001
+WORKDIR /var/lib/offtake
+ENTRYPOINT ["offtake"]

@@ -1,0 +1,138 @@
+//! A topic on a real broker.
+
+use std::time::{Duration, Instant};
+
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::message::{Headers, OwnedMessage};
+use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
+use serde_json::Value;
+
+use crate::{PATIENCE, orders, services, unique, until};
+
+#[derive(Clone)]
+pub struct Topic {
+    pub servers: String,
+    pub name: String,
+    pub partitions: i32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Consumed {
+    pub partition: i32,
+    pub key: Option<Vec<u8>>,
+    pub value: Option<Vec<u8>>,
+    pub timestamp: Option<i64>,
+    pub headers: Vec<(String, Option<Vec<u8>>)>,
+}
+
+impl Consumed {
+    pub fn json(&self) -> Value {
+        serde_json::from_slice(self.value.as_ref().unwrap()).unwrap()
+    }
+
+    fn new(message: &OwnedMessage) -> Self {
+        let headers = message.headers().into_iter().flat_map(Headers::iter);
+        Self {
+            partition: message.partition(),
+            key: message.key().map(Vec::from),
+            value: message.payload().map(Vec::from),
+            timestamp: message.timestamp().to_millis(),
+            headers: headers
+                .map(|header| (header.key.into(), header.value.map(Vec::from)))
+                .collect(),
+        }
+    }
+}
+
+impl Topic {
+    /// A new topic on the shared broker.
+    pub async fn shared(partitions: i32) -> Self {
+        Self::create(&services::address("kafka"), &unique("topic"), partitions, &[]).await
+    }
+
+    pub async fn create(
+        servers: &str,
+        name: &str,
+        partitions: i32,
+        settings: &[(&str, &str)],
+    ) -> Self {
+        let topic = Self { servers: servers.into(), name: name.into(), partitions };
+        let admin: AdminClient<_> = topic.client().create().unwrap();
+        let mut new = NewTopic::new(name, partitions, TopicReplication::Fixed(1));
+        new.config = settings.to_vec();
+        let options = AdminOptions::new().request_timeout(Some(PATIENCE));
+        admin.create_topics([&new], &options).await.unwrap().remove(0).unwrap();
+        until("the topic's leaders", async || topic.try_count().await.is_some()).await;
+        topic
+    }
+
+    /// A worker's properties for this broker.
+    pub fn worker(&self, more: &str) -> String {
+        format!("bootstrap.servers={}\n{more}", self.servers)
+    }
+
+    pub fn client(&self) -> ClientConfig {
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", &self.servers).set("fetch.wait.max.ms", "20");
+        config
+    }
+
+    /// The sum of the end offsets.
+    pub async fn count(&self) -> u64 {
+        crate::eventually("the end offsets", async || self.try_count().await).await
+    }
+
+    async fn try_count(&self) -> Option<u64> {
+        let topic = self.clone();
+        let count = move || {
+            let consumer: BaseConsumer = topic.client().create().unwrap();
+            let end = |partition| {
+                consumer.fetch_watermarks(&topic.name, partition, Duration::from_secs(10)).ok()
+            };
+            (0..topic.partitions).map(|partition| Some(end(partition)?.1 as u64)).sum()
+        };
+        tokio::task::spawn_blocking(count).await.unwrap()
+    }
+
+    /// Every committed message, a partition at a time.
+    pub async fn read(&self) -> Vec<Consumed> {
+        let topic = self.clone();
+        tokio::task::spawn_blocking(move || topic.read_blocking()).await.unwrap()
+    }
+
+    /// The ids of messages that are bare orders.
+    pub async fn order_ids(&self) -> Vec<u64> {
+        self.read()
+            .await
+            .iter()
+            .map(|message| orders::id(message.value.as_ref().unwrap()))
+            .collect()
+    }
+
+    fn read_blocking(&self) -> Vec<Consumed> {
+        let mut config = self.client();
+        config
+            .set("group.id", "unused")
+            .set("enable.auto.commit", "false")
+            .set("enable.partition.eof", "true");
+        let consumer: BaseConsumer = config.create().unwrap();
+        let mut assignment = TopicPartitionList::new();
+        assignment.add_partition_range(&self.name, 0, self.partitions - 1);
+        assignment.set_all_offsets(Offset::Beginning).unwrap();
+        consumer.assign(&assignment).unwrap();
+        let (mut messages, mut ended) = (Vec::new(), std::collections::BTreeSet::new());
+        let deadline = Instant::now() + PATIENCE;
+        while ended.len() < self.partitions as usize {
+            assert!(Instant::now() < deadline, "could not read {} to its end", self.name);
+            match consumer.poll(Duration::from_millis(100)) {
+                Some(Ok(message)) => messages.push(Consumed::new(&message.detach())),
+                Some(Err(KafkaError::PartitionEOF(partition))) => _ = ended.insert(partition),
+                _ => {}
+            }
+        }
+        messages.sort_by_key(|message| message.partition);
+        messages
+    }
+}

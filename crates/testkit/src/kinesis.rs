@@ -1,0 +1,152 @@
+//! A stream on a Kinesis emulator.
+
+use std::ops::Range;
+
+use aws_sdk_kinesis::Client;
+use aws_sdk_kinesis::config::{BehaviorVersion, Credentials, Region};
+use aws_sdk_kinesis::primitives::Blob;
+use aws_sdk_kinesis::types::{PutRecordsRequestEntry, Shard, StreamStatus};
+use ferrokinesis::store::StoreOptions;
+use serde_json::{Value, json};
+
+use crate::{merged, orders, serve, unique, until};
+
+pub const CLASS: &str = "com.singlestore.kafka.connect.kinesis.KinesisSourceConnector";
+
+/// The ferrokinesis emulator, without its pretended delays.
+pub fn emulator() -> axum::Router {
+    let options = StoreOptions {
+        create_stream_ms: 0,
+        delete_stream_ms: 0,
+        update_stream_ms: 0,
+        shard_limit: 100_000,
+        ..StoreOptions::default()
+    };
+    ferrokinesis::create_app(options).0
+}
+
+#[derive(Clone)]
+pub struct Stream {
+    pub endpoint: String,
+    pub name: String,
+    pub client: Client,
+}
+
+impl Stream {
+    /// A new stream on an emulator inside this process.
+    pub async fn local(shards: i32) -> Self {
+        Self::create(&serve(emulator()).await, &unique("stream"), shards).await
+    }
+
+    pub fn existing(endpoint: &str, name: &str) -> Self {
+        let config = aws_sdk_kinesis::Config::builder()
+            .behavior_version(BehaviorVersion::latest())
+            .region(Region::new("us-east-1"))
+            .credentials_provider(Credentials::new("test", "test", None, None, "test"))
+            .endpoint_url(endpoint);
+        Self {
+            endpoint: endpoint.into(),
+            name: name.into(),
+            client: Client::from_conf(config.build()),
+        }
+    }
+
+    pub async fn create(endpoint: &str, name: &str, shards: i32) -> Self {
+        let stream = Self::existing(endpoint, name);
+        stream.client.create_stream().stream_name(name).shard_count(shards).send().await.unwrap();
+        stream.await_status(Some(StreamStatus::Active)).await;
+        stream
+    }
+
+    pub async fn delete(&self) {
+        self.client.delete_stream().stream_name(&self.name).send().await.unwrap();
+        self.await_status(None).await;
+    }
+
+    /// A connector that reads this stream, with `more` laid over it.
+    pub fn connector(&self, more: Value) -> Value {
+        let base = json!({
+            "connector.class": CLASS,
+            "kinesis.stream": self.name,
+            "kinesis.base.url": self.endpoint,
+            "aws.access.key.id": "test",
+            "aws.secret.access.key": "test",
+        });
+        merged(base, more)
+    }
+
+    /// Returns the record's sequence number.
+    pub async fn put(&self, key: &str, data: &[u8]) -> String {
+        let request = self
+            .client
+            .put_record()
+            .stream_name(&self.name)
+            .partition_key(key)
+            .data(Blob::new(data));
+        request.send().await.unwrap().sequence_number
+    }
+
+    pub async fn put_orders(&self, ids: Range<u64>) {
+        let entry = |id: &u64| {
+            PutRecordsRequestEntry::builder()
+                .partition_key(orders::key(*id))
+                .data(Blob::new(orders::payload(*id)))
+                .build()
+                .unwrap()
+        };
+        for chunk in ids.collect::<Vec<_>>().chunks(500) {
+            let request = self
+                .client
+                .put_records()
+                .stream_name(&self.name)
+                .set_records(Some(chunk.iter().map(entry).collect()));
+            assert_eq!(request.send().await.unwrap().failed_record_count.unwrap_or(0), 0);
+        }
+    }
+
+    pub async fn split(&self, number: usize) {
+        let shards = self.shards().await;
+        let range = shards[number].hash_key_range().unwrap();
+        let middle = u128::midpoint(
+            range.starting_hash_key.parse().unwrap(),
+            range.ending_hash_key.parse().unwrap(),
+        );
+        let request =
+            self.client.split_shard().stream_name(&self.name).shard_to_split(shard_id(number));
+        request.new_starting_hash_key(middle.to_string()).send().await.unwrap();
+        self.await_shards(shards.len() + 2).await;
+    }
+
+    pub async fn merge(&self, lower: usize, upper: usize) {
+        let count = self.shards().await.len();
+        let request =
+            self.client.merge_shards().stream_name(&self.name).shard_to_merge(shard_id(lower));
+        request.adjacent_shard_to_merge(shard_id(upper)).send().await.unwrap();
+        self.await_shards(count + 1).await;
+    }
+
+    async fn shards(&self) -> Vec<Shard> {
+        self.client.list_shards().stream_name(&self.name).send().await.unwrap().shards.unwrap()
+    }
+
+    async fn await_shards(&self, count: usize) {
+        until("the new shards", async || self.shards().await.len() == count).await;
+        self.await_status(Some(StreamStatus::Active)).await;
+    }
+
+    async fn await_status(&self, wanted: Option<StreamStatus>) {
+        until("the stream's status", async || {
+            let reply =
+                self.client.describe_stream_summary().stream_name(&self.name).send().await.ok();
+            reply
+                .and_then(|reply| reply.stream_description_summary)
+                .map(|summary| summary.stream_status)
+                == wanted
+        })
+        .await;
+    }
+}
+
+pub fn shard_id(number: usize) -> String {
+    format!("shardId-{number:012}")
+}

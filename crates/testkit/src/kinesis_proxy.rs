@@ -1,0 +1,103 @@
+//! Stands before a Kinesis emulator, records each call, and adds the faults that emulators lack.
+
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode};
+use serde_json::{Value, json};
+
+use crate::serve;
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub operation: String,
+    pub request: Value,
+    pub headers: HeaderMap,
+    pub at: Instant,
+    /// How many calls of this operation came before.
+    pub number: usize,
+}
+
+type Edit = Box<dyn FnOnce(&mut Value) + Send>;
+
+pub enum Action {
+    Forward,
+    /// Forwards this request instead, and lets the closure edit the reply.
+    Rewrite(Value, Edit),
+    Reply(Value),
+    Fail(u16, &'static str),
+    Hang,
+}
+
+pub struct KinesisProxy {
+    pub endpoint: String,
+    calls: Arc<Mutex<Vec<Call>>>,
+}
+
+impl KinesisProxy {
+    pub async fn start(
+        upstream: &str,
+        script: impl FnMut(&Call) -> Action + Send + 'static,
+    ) -> Self {
+        let calls = Arc::<Mutex<Vec<Call>>>::default();
+        let (log, script, upstream) =
+            (calls.clone(), Arc::new(Mutex::new(script)), upstream.to_owned());
+        let client = reqwest::Client::builder().no_proxy().build().unwrap();
+        let handle = move |headers: HeaderMap, body: Bytes| {
+            let operation =
+                headers["x-amz-target"].to_str().unwrap().rsplit('.').next().unwrap().to_owned();
+            let mut log = log.lock().unwrap();
+            let number = log.iter().filter(|call| call.operation == operation).count();
+            let call = Call {
+                operation,
+                request: serde_json::from_slice(&body).unwrap(),
+                headers,
+                at: Instant::now(),
+                number,
+            };
+            log.push(call.clone());
+            let action = script.lock().unwrap()(&call);
+            act(action, call, client.post(&upstream))
+        };
+        Self { endpoint: serve(axum::Router::new().fallback(handle)).await, calls }
+    }
+
+    pub fn calls(&self, operation: &str) -> Vec<Call> {
+        self.calls
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(|call| call.operation == operation)
+            .cloned()
+            .collect()
+    }
+}
+
+async fn act(action: Action, mut call: Call, upstream: reqwest::RequestBuilder) -> Response {
+    let (request, edit): (_, Edit) = match action {
+        Action::Forward => (call.request, Box::new(|_| {})),
+        Action::Rewrite(request, edit) => (request, edit),
+        Action::Reply(body) => return reply(StatusCode::OK, &body),
+        Action::Fail(status, code) => {
+            return reply(
+                status.try_into().unwrap(),
+                &json!({"__type": code, "message": "injected"}),
+            );
+        }
+        Action::Hang => std::future::pending().await,
+    };
+    call.headers.remove("content-length");
+    let Ok(answer) = upstream.headers(call.headers).body(request.to_string()).send().await else {
+        return StatusCode::BAD_GATEWAY.into_response();
+    };
+    let status = answer.status();
+    let mut body = answer.json().await.unwrap_or_else(|_| json!({}));
+    edit(&mut body);
+    reply(status, &body)
+}
+
+fn reply(status: StatusCode, body: &Value) -> Response {
+    (status, [("content-type", "application/x-amz-json-1.1")], body.to_string()).into_response()
+}

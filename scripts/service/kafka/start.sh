@@ -1,0 +1,44 @@
+# Apache Kafka, one KRaft node. A second listener takes TLS with client certificates.
+# shellcheck shell=bash disable=SC2154
+need java default-jdk-headless
+
+install() {
+  need mvn maven
+  mvn -q -B -f "$here/pom.xml" dependency:copy-dependencies -DoutputDirectory="$1"
+}
+cached kafka install "$here/pom.xml"
+
+certificates
+cat "$certs/server.key" "$certs/server.pem" >"$dir/keystore.pem"
+listeners=PLAINTEXT://127.0.0.1:$(port plain),SSL://127.0.0.1:$(port ssl)
+cat >"$dir/server.properties" <<EOF
+process.roles=broker,controller
+node.id=1
+controller.quorum.voters=1@127.0.0.1:$(port controller)
+controller.listener.names=CONTROLLER
+listeners=$listeners,CONTROLLER://127.0.0.1:$(port controller)
+advertised.listeners=$listeners
+listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL
+ssl.keystore.type=PEM
+ssl.keystore.location=$dir/keystore.pem
+ssl.truststore.type=PEM
+ssl.truststore.location=$certs/ca.pem
+ssl.client.auth=required
+log.dirs=$dir/data
+log.index.size.max.bytes=1048576
+log.cleaner.dedupe.buffer.size=16777216
+offsets.topic.replication.factor=1
+offsets.topic.num.partitions=2
+transaction.state.log.replication.factor=1
+transaction.state.log.min.isr=1
+transaction.state.log.num.partitions=2
+group.initial.rebalance.delay.ms=0
+EOF
+
+# shellcheck disable=SC2206
+java=(java ${OFFTAKE_KAFKA_JVM:--Xmx768m -XX:+UseSerialGC -XX:TieredStopAtLevel=1} -cp "$tool/*")
+"${java[@]}" kafka.tools.StorageTool format --ignore-formatted -t b2ZmdGFrZS10ZXN0LWlkMQ -c "$dir/server.properties" >>"$dir/log" 2>&1
+launch "${java[@]}" kafka.Kafka "$dir/server.properties"
+await listens "$(port plain)"
+announce KAFKA "127.0.0.1:$(port plain)"
+announce KAFKA_SSL "127.0.0.1:$(port ssl)"
