@@ -24,6 +24,10 @@ pub enum Command {
         after_help = "Examples:\n  offtake standalone worker.properties orders.json\n  offtake standalone orders.json --until-idle > orders.jsonl"
     )]
     Standalone(Standalone),
+    /// Define and run pipelines into SQL tables, and query them
+    Sql(crate::sql::Args),
+    /// List the bad records that a connector set aside, or deliver them again
+    DeadLetters(crate::dead_letters::Args),
     /// Report every problem of every file, without using the network
     #[command(after_help = "Example:\n  offtake validate worker.properties connectors/*.json")]
     Validate {

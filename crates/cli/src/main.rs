@@ -1,6 +1,7 @@
 //! The `offtake` binary.
 
 mod args;
+mod dead_letters;
 mod exit;
 mod load;
 mod offsets;
@@ -8,6 +9,7 @@ mod plugins;
 mod preview;
 mod reference;
 mod signals;
+mod sql;
 mod standalone;
 mod table;
 
@@ -36,7 +38,9 @@ async fn main() {
             let page = if json_schema { reference::json_schema() } else { reference::markdown() };
             exit::print(page).map_err(Failure::from)
         }
-        Command::Offsets { json } => offsets::run(&args.state_dir, json),
+        Command::Offsets { json } => offsets::run(&args.state_dir, json).await,
+        Command::Sql(command) => sql::run(command, &args.state_dir).await,
+        Command::DeadLetters(command) => dead_letters::run(command, &args.state_dir).await,
     };
     // Leaving the runtime would wait for blocked threads, such as one writing to a full pipe.
     std::process::exit(outcome.map_or_else(Failure::report, |()| 0));

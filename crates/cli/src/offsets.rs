@@ -8,14 +8,15 @@ use serde_json::json;
 use crate::exit::{Outcome, print, tell};
 use crate::table;
 
-pub fn run(state_dir: &Path, as_json: bool) -> Outcome {
+pub async fn run(state_dir: &Path, as_json: bool) -> Outcome {
     if !state_dir.is_dir() {
         tell(format!(
             "no worker has run in {}; name its folder with --state-dir",
             state_dir.display()
         ));
     }
-    let rows = offtake_runtime::state::read_offsets(state_dir)?.rows()?;
+    let mut rows = offtake_runtime::state::read_offsets(state_dir)?.rows()?;
+    rows.extend(crate::sql::offsets(state_dir).await?);
     if as_json {
         return Ok(print(json!(rows).to_string())?);
     }

@@ -3,6 +3,17 @@
 use offtake_runtime::Plugins;
 
 pub const PLUGINS: Plugins = Plugins {
-    sources: &[offtake_kinesis::KINESIS, offtake_pubsub::PUBSUB],
-    destinations: &[offtake_kafka::KAFKA, offtake_file::STDOUT, offtake_file::FILE],
+    sources: &[
+        offtake_kinesis::KINESIS,
+        offtake_pubsub::PUBSUB,
+        offtake_s2::S2,
+        offtake_database::OUTBOX,
+    ],
+    destinations: &[
+        offtake_kafka::KAFKA,
+        offtake_file::STDOUT,
+        offtake_file::FILE,
+        offtake_nats::NATS,
+        offtake_database::SQL,
+    ],
 };

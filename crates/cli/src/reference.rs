@@ -9,6 +9,7 @@ use crate::plugins::PLUGINS;
 pub fn markdown() -> String {
     let mut page = "# Config reference\n\nThis is the output of `offtake reference`. [Configuration](configuration.md) explains the files.\n".to_owned();
     page += &section("Every connector", Plugins::common_keys());
+    page += &section("Row formats", offtake_rows::KEYS.iter());
     for source in PLUGINS.sources {
         let name = source.classes[0].rsplit('.').next().unwrap_or_default();
         page += &section(name, source.keys.iter());
@@ -57,7 +58,7 @@ pub fn json_schema() -> String {
         .iter()
         .map(|source| source.keys)
         .chain(PLUGINS.destinations.iter().map(|destination| destination.keys));
-    let keys = Plugins::common_keys().chain(of_plugins.flatten());
+    let keys = Plugins::common_keys().chain(offtake_rows::KEYS).chain(of_plugins.flatten());
     let property = |key: &Key| {
         let mut schema = match key.kind {
             Kind::Bool => json!({"type": ["boolean", "string"]}),

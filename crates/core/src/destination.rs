@@ -27,6 +27,8 @@ pub enum Medium {
     Messages,
     /// Keyed messages, for which Connect's converters apply.
     Kafka,
+    /// A table. Each message is one JSON or Avro document, from which a row's columns are taken.
+    Table,
 }
 
 /// How encoded values are set apart in a stream of bytes.
@@ -42,6 +44,11 @@ pub enum Framing {
 #[async_trait]
 pub trait DestinationPlan: Send + Sync {
     fn medium(&self) -> Medium;
+
+    /// The config key by which it may change the order of records, and how.
+    fn reorders(&self) -> Option<(&'static str, &'static str)> {
+        None
+    }
 
     /// A destination that commits offsets together with records keeps them in a store of its own.
     fn own_store(&self) -> Option<Arc<dyn OffsetStore>> {

@@ -25,11 +25,9 @@ mod task;
 
 pub use at_least_once::{AtLeastOnce, Sink};
 pub use backoff::Backoff;
-pub use bad_records::BadRecords;
+pub use bad_records::*;
 pub use budget::{Budget, Permit};
-pub use destination::{
-    Destination, DestinationPlan, DestinationPlugin, Framing, Medium, Receipt, Shortfall, settled,
-};
+pub use destination::*;
 pub use error::{Error, ErrorKind, Result, causes};
 pub use message::{Message, Messages};
 pub use monitor::{Counter, Monitor};

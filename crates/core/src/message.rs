@@ -14,6 +14,8 @@ pub struct Messages {
 pub struct Message {
     /// The index in its batch of the record that this was made from.
     pub record: usize,
+    /// The value is a row to remove, not one to add.
+    pub is_delete: bool,
     pub key: Option<Range<usize>>,
     pub value: Option<Range<usize>>,
     pub timestamp: Option<i64>,

@@ -28,6 +28,11 @@ pub trait SourcePlan: Send + Sync {
         u32::MAX
     }
 
+    /// Whether users rely on it to deliver each key's records in order.
+    fn keeps_key_order(&self) -> bool {
+        false
+    }
+
     /// Checks an offset that an operator wants to store.
     fn check_offset(
         &self,

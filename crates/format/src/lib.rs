@@ -17,6 +17,9 @@ pub use plan::{Target, check_worker, plan};
 /// Why a record cannot be encoded. It never quotes the payload.
 pub type Unfit = String;
 
+pub type Completion<'a> =
+    std::pin::Pin<Box<dyn Future<Output = offtake_core::Result<()>> + Send + 'a>>;
+
 /// One connector's way of encoding records.
 pub trait Encoder: Send + Sync {
     /// Appends the messages for the batch's record number `index`. After an error the caller
@@ -29,6 +32,11 @@ pub trait Encoder: Send + Sync {
         out: &mut Messages,
     ) -> Result<(), Unfit>;
 
+    /// Fills in what only a remote service can tell, such as a schema's id. Previews skip it.
+    fn complete<'a>(&'a self, _messages: &'a mut Messages) -> Completion<'a> {
+        Box::pin(std::future::ready(Ok(())))
+    }
+
     fn framing(&self) -> Framing {
         Framing::Lines
     }
@@ -37,7 +45,7 @@ pub trait Encoder: Send + Sync {
     fn display(&self, value: &[u8]) -> String {
         let decoded = match self.framing() {
             Framing::Avro { schema } => avro::to_json(&schema, value),
-            Framing::Lines => None,
+            _ => None,
         };
         decoded.unwrap_or_else(|| String::from_utf8_lossy(value).replace(['\r', '\n'], ""))
     }

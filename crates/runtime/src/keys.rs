@@ -45,8 +45,6 @@ pub const CONNECTOR: &[Key] = &[
     Key::text("errors.log.enable", "Bad records are always logged, without their contents.")
         .also(&["errors.log.include.messages"])
         .no_effect(),
-    Key::family("errors.deadletterqueue.", "Skipped records are logged and not kept; remove it.")
-        .refused(),
     Key::text("tasks.max.enforce", "No connector exceeds tasks.max.").no_effect(),
     Key::text("config.action.reload", "References are resolved each time the connector starts.")
         .no_effect(),

@@ -1,11 +1,12 @@
 //! Runs connectors: checks their configs, supervises their tasks and keeps a standalone worker's state.
 
-mod encode;
+pub mod dead_letters;
+pub mod encode;
 pub mod files;
 pub mod keys;
 mod planner;
 mod preview;
-mod references;
+pub mod references;
 mod session;
 pub mod state;
 mod task;

@@ -7,8 +7,8 @@ use offtake_core::config::{self, Config, Key, NAME, Problems, TOPIC};
 use offtake_core::{DestinationPlan, DestinationPlugin, SourcePlan, SourcePlugin};
 use offtake_format::{Encoder, Target};
 
-use crate::keys;
 use crate::references::Providers;
+use crate::{dead_letters, keys};
 
 /// The sources and destinations that a binary has.
 #[derive(Clone, Copy)]
@@ -27,7 +27,7 @@ impl Plugins {
     /// The keys that any connector may have, apart from its source's and its destination's.
     pub fn common_keys() -> impl Iterator<Item = &'static Key> {
         use offtake_format::keys::{CONVERTERS, OUTPUT, TRANSFORMS};
-        [keys::CONNECTOR, OUTPUT, CONVERTERS, TRANSFORMS].into_iter().flatten()
+        [keys::CONNECTOR, dead_letters::KEYS, OUTPUT, CONVERTERS, TRANSFORMS].into_iter().flatten()
     }
 
     pub fn worker_keys(self) -> impl Iterator<Item = &'static Key> {
@@ -44,7 +44,7 @@ pub struct ConnectorPlan {
     pub encoder: Arc<dyn Encoder>,
     pub destination: Arc<dyn DestinationPlan>,
     pub budget: u32,
-    pub tolerates_bad_records: bool,
+    pub bad_records: dead_letters::Policy,
     pub retry_cap: Duration,
 }
 
@@ -82,7 +82,13 @@ impl Planner {
         let source = source.and_then(|plugin| (plugin.plan)(config, problems));
         let destination =
             destination.and_then(|plugin| (plugin.plan)(config, &self.worker, problems));
+        let bad_records = dead_letters::Policy::plan(self, config, problems);
         let source = source?;
+        if source.keeps_key_order()
+            && let Some((key, how)) = destination.as_ref().and_then(|plan| plan.reorders())
+        {
+            problems.warn(key, format!("{how}, so records of one key may arrive out of order"));
+        }
         let target = Target {
             shape: source.shape(),
             // Without a destination the output keys can still be checked, by the most lenient rules.
@@ -92,11 +98,14 @@ impl Planner {
         let plan = ConnectorPlan {
             name: name.into(),
             task_count: config.int::<u32>(&keys::TASKS).min(source.max_tasks()),
-            encoder: offtake_format::plan(config, &self.worker, target, problems)?,
+            encoder: match offtake_rows::applies(config) {
+                true => offtake_rows::plan(config, target, problems)?,
+                false => offtake_format::plan(config, &self.worker, target, problems)?,
+            },
             source,
             destination: destination?,
             budget: config.int(&keys::BUDGET),
-            tolerates_bad_records: config.choice(&keys::TOLERANCE) == "all",
+            bad_records,
             retry_cap: config.millis(&keys::RETRY_CAP),
         };
         (!problems.has_errors()).then_some(plan)
@@ -152,7 +161,11 @@ impl Planner {
             .map(|plugin| plugin.keys)
             .into_iter()
             .chain(destination.map(|plugin| plugin.keys));
-        let keys: Vec<_> = Plugins::common_keys().chain(of_plugins.flatten()).collect();
+        let mut keys: Vec<_> = Plugins::common_keys().chain(of_plugins.flatten()).collect();
+        if offtake_rows::applies(config) {
+            keys.retain(|key| !offtake_format::keys::OUTPUT.contains(key));
+            keys.extend(offtake_rows::KEYS);
+        }
         let mut checked = config.clone();
         for name in config.values().keys().filter(|name| !keys.iter().any(|key| key.matches(name)))
         {

@@ -187,8 +187,9 @@ async fn encode_all(
         context.monitor.records_in.add(batch.records.len());
         context.monitor.bytes_in.add(batch.records.iter().map(|record| record.payload.len()).sum());
         let encoded = encode(batch, &*encoder, &context.bad_records).await;
-        if let Some(parcel) = encoded.parcel {
-            let _ = parcels.send(parcel);
+        if let Some((mut parcel, claim)) = encoded.parcel {
+            encoder.complete(&mut parcel.messages).await?;
+            let _ = parcels.send((parcel, claim));
         }
         encoded.failure.map_or(Ok(()), Err)?;
     }

@@ -6,9 +6,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use offtake_core::config::Config;
-use offtake_core::{
-    Alarm, Backoff, BadRecords, Budget, Error, Monitor, OffsetStore, Result, TaskContext,
-};
+use offtake_core::{Alarm, Backoff, Budget, Error, Monitor, OffsetStore, Result, TaskContext};
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::Instrument;
@@ -55,7 +53,7 @@ impl TaskOptions {
             store: self.store_for(plan),
             flush_interval: self.flush_interval,
             monitor: monitor.clone(),
-            bad_records: BadRecords::new(plan.tolerates_bad_records, monitor.clone()),
+            bad_records: plan.bad_records.apply(&plan.name, task_id, monitor),
             alarm: Alarm::default(),
         }
     }

@@ -3,7 +3,9 @@
 mod config;
 mod conformance;
 mod crashes;
+mod field;
 mod file;
+mod jvm;
 mod kafka;
 mod kinesis;
 mod kinesis_access;
@@ -11,7 +13,9 @@ mod kinesis_faults;
 mod published;
 mod pubsub;
 mod shapes;
+mod sql;
 mod state;
+mod streams;
 
 use offtake_testkit::process::Sandbox;
 
