@@ -1,4 +1,4 @@
-# Apache Kafka, one KRaft node. A second listener takes TLS with client certificates.
+# Apache Kafka, one KRaft node. Further listeners take TLS with client certificates, and SASL over TLS.
 # shellcheck shell=bash disable=SC2154
 need java default-jdk-headless
 
@@ -10,7 +10,8 @@ cached kafka install "$here/pom.xml"
 
 certificates
 cat "$certs/server.key" "$certs/server.pem" >"$dir/keystore.pem"
-listeners=PLAINTEXT://127.0.0.1:$(port plain),SSL://127.0.0.1:$(port ssl)
+listeners=PLAINTEXT://127.0.0.1:$(port plain),SSL://127.0.0.1:$(port ssl),SASL_SSL://127.0.0.1:$(port sasl)
+security=org.apache.kafka.common.security
 cat >"$dir/server.properties" <<EOF
 process.roles=broker,controller
 node.id=1
@@ -18,7 +19,11 @@ controller.quorum.voters=1@127.0.0.1:$(port controller)
 controller.listener.names=CONTROLLER
 listeners=$listeners,CONTROLLER://127.0.0.1:$(port controller)
 advertised.listeners=$listeners
-listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL
+listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL
+sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
+listener.name.sasl_ssl.plain.sasl.jaas.config=$security.plain.PlainLoginModule required user_alice="plain \\\\"secret\\\\"; x";
+listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config=$security.scram.ScramLoginModule required;
+listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config=$security.scram.ScramLoginModule required;
 ssl.keystore.type=PEM
 ssl.keystore.location=$dir/keystore.pem
 ssl.truststore.type=PEM
@@ -37,8 +42,11 @@ EOF
 
 # shellcheck disable=SC2206
 java=(java ${OFFTAKE_KAFKA_JVM:--Xmx768m -XX:+UseSerialGC -XX:TieredStopAtLevel=1} -cp "$tool/*")
-"${java[@]}" kafka.tools.StorageTool format --ignore-formatted -t b2ZmdGFrZS10ZXN0LWlkMQ -c "$dir/server.properties" >>"$dir/log" 2>&1
+"${java[@]}" kafka.tools.StorageTool format --ignore-formatted -t b2ZmdGFrZS10ZXN0LWlkMQ -c "$dir/server.properties" \
+  --add-scram 'SCRAM-SHA-256=[name=alice,password=secret-256]' \
+  --add-scram 'SCRAM-SHA-512=[name=alice,password=secret-512]' >>"$dir/log" 2>&1
 launch "${java[@]}" kafka.Kafka "$dir/server.properties"
 await listens "$(port plain)"
 announce KAFKA "127.0.0.1:$(port plain)"
 announce KAFKA_SSL "127.0.0.1:$(port ssl)"
+announce KAFKA_SASL "127.0.0.1:$(port sasl)"
