@@ -30,6 +30,8 @@ pub struct Monitor {
     pub skipped: Counter,
     pub retries: Counter,
     pub throttles: Counter,
+    /// Stretches of data that the service had lost, and that the config said to pass over.
+    pub gaps: Counter,
     troubles: Mutex<BTreeMap<String, String>>,
     lag_ms: Mutex<BTreeMap<String, i64>>,
 }
