@@ -1,18 +1,47 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
+use async_trait::async_trait;
+
 use crate::{Error, ErrorKind, Monitor, Partition, Record, Result};
+
+/// Records that are skipped together, and why.
+pub struct Rejected<'a> {
+    pub partition: &'a Partition,
+    pub records: &'a [Record],
+    pub cause: &'a str,
+    /// The source could not unpack them, so they are still as the service holds them.
+    pub is_packed: bool,
+}
+
+/// Where skipped records are kept.
+#[async_trait]
+pub trait DeadLetters: Send + Sync {
+    /// Returns once the records cannot be lost.
+    async fn keep(&self, rejected: &Rejected<'_>) -> Result<()>;
+}
 
 /// Decides what becomes of a record that cannot be encoded or that a destination refuses.
 #[derive(Clone)]
 pub struct BadRecords {
     tolerated: bool,
+    dead_letters: Option<Arc<dyn DeadLetters>>,
     monitor: Arc<Monitor>,
 }
 
 impl BadRecords {
     pub fn new(tolerated: bool, monitor: Arc<Monitor>) -> Self {
-        Self { tolerated, monitor }
+        Self { tolerated, dead_letters: None, monitor }
+    }
+
+    /// Skips bad records, each only once `dead_letters` has it.
+    pub fn kept_in(dead_letters: Arc<dyn DeadLetters>, monitor: Arc<Monitor>) -> Self {
+        Self { tolerated: true, dead_letters: Some(dead_letters), monitor }
+    }
+
+    /// Whether records must keep their payloads until the destination has taken them.
+    pub fn needs_payloads(&self) -> bool {
+        self.dead_letters.is_some()
     }
 
     /// `Ok` means that the record is accounted for and offsets may pass it. After `Err` the caller
@@ -23,12 +52,38 @@ impl BadRecords {
         record: &Record,
         cause: impl Display + Send,
     ) -> Result<()> {
-        let report = format!("bad record in {partition} at {}: {cause}", record.position);
+        self.skip_all(partition, std::slice::from_ref(record), cause).await
+    }
+
+    /// As `skip`, for a caller that leaves out a whole `Parcel::unit` for one record's fault.
+    pub async fn skip_all(
+        &self,
+        partition: &Partition,
+        records: &[Record],
+        cause: impl Display + Send,
+    ) -> Result<()> {
+        let cause = cause.to_string();
+        self.reject(Rejected { partition, records, cause: &cause, is_packed: false }).await
+    }
+
+    pub async fn reject(&self, rejected: Rejected<'_>) -> Result<()> {
+        let Rejected { partition, records: records @ [first, ..], cause, .. } = rejected else {
+            return Ok(());
+        };
+        let report = format!("bad record in {partition} at {}: {cause}", first.position);
         if !self.tolerated {
             let way_out = "Nothing is committed past it; correct the config, or set errors.tolerance=all to skip it";
             return Err(Error::new(ErrorKind::BadRecord, format!("{report}. {way_out}")));
         }
-        self.monitor.skipped.add(1);
+        if let Some(dead_letters) = &self.dead_letters {
+            dead_letters.keep(&rejected).await.map_err(|error| {
+                Error::new(
+                    error.kind,
+                    format!("cannot keep a dead letter: {error} (for a {report})"),
+                )
+            })?;
+        }
+        self.monitor.skipped.add(records.len());
         tracing::warn!(skipped = self.monitor.skipped.get(), "skipped a {report}");
         Ok(())
     }

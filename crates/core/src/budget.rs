@@ -23,6 +23,10 @@ impl Budget {
         Permit(self.free.clone().acquire_many_owned(bytes).await.ok())
     }
 
+    pub fn capacity(&self) -> usize {
+        self.capacity as usize
+    }
+
     pub fn in_use(&self) -> usize {
         self.capacity as usize - self.free.available_permits()
     }

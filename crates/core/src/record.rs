@@ -47,10 +47,10 @@ impl Record {
         }
     }
 
-    /// Estimates the memory that `bytes` of payload take while in flight: they are held encoded,
-    /// often as base64, and once more in the destination's client.
+    /// Estimates the memory that `bytes` of payload take while in flight: they are held as read,
+    /// then encoded, often as base64, and once more in the destination's client.
     pub const fn weight_of(bytes: usize) -> usize {
-        bytes * 3 + 512
+        bytes * 4 + 512
     }
 
     /// What this record is charged against the task's budget.

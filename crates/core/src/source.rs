@@ -33,6 +33,17 @@ pub trait SourcePlan: Send + Sync {
         false
     }
 
+    /// The plan to use instead where Connect's converters produce the output, if it differs. A
+    /// connector that moves over from a JVM worker must go on giving the same records.
+    fn for_converters(self: Arc<Self>) -> Option<Arc<dyn SourcePlan>> {
+        None
+    }
+
+    /// The records inside one record of the service, for replaying one that could not be unpacked.
+    fn unpack(&self, record: Record) -> Result<Vec<Record>, String> {
+        Ok(vec![record])
+    }
+
     /// Checks an offset that an operator wants to store.
     fn check_offset(
         &self,

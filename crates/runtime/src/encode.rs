@@ -1,13 +1,13 @@
 //! Encodes a batch, and applies the rule for bad records.
 
 use bytes::Bytes;
-use offtake_core::{Ack, BadRecords, Batch, Error, Messages, Parcel, Permit};
+use offtake_core::{Ack, BadRecords, Batch, Error, Messages, Parcel, Permit, Record};
 use offtake_format::Encoder;
 
 /// What a batch leaves behind until its receipt: the source's claim on it, and its memory.
 pub struct Claim {
     pub ack: Option<Box<dyn Ack>>,
-    pub _permit: Permit,
+    permit: Permit,
 }
 
 pub struct Encoded {
@@ -25,7 +25,7 @@ pub async fn encode(batch: Batch, encoder: &dyn Encoder, bad_records: &BadRecord
         list: Vec::with_capacity(records.len()),
     };
     let mut parcel = Parcel { partition, records, messages, checkpoint };
-    let claim = Claim { ack, _permit: permit };
+    let mut claim = Claim { ack, permit };
 
     let mut next = 0;
     while let Some((index, cause)) = encode_from(next, &mut parcel, encoder) {
@@ -35,8 +35,12 @@ pub async fn encode(batch: Batch, encoder: &dyn Encoder, bad_records: &BadRecord
             .messages
             .list
             .truncate(parcel.messages.list.partition_point(|message| message.record < unit.start));
-        if let Err(error) = bad_records.skip(&parcel.partition, &parcel.records[index], cause).await
-        {
+        let cause = match unit.len() {
+            1 => cause,
+            parts => format!("part {} of {parts}: {cause}", index - unit.start + 1),
+        };
+        let skipped = &parcel.records[unit.clone()];
+        if let Err(error) = bad_records.skip_all(&parcel.partition, skipped, cause).await {
             let parcel = parcel.checkpoint_after(unit.start).map(|checkpoint| {
                 parcel.records.truncate(unit.start);
                 (Parcel { checkpoint, ..parcel }, claim)
@@ -45,7 +49,11 @@ pub async fn encode(batch: Batch, encoder: &dyn Encoder, bad_records: &BadRecord
         }
         next = unit.end;
     }
-    parcel.records.iter_mut().for_each(|record| record.payload = Bytes::new());
+    // The destination may yet refuse a record, whose dead letter needs the payload.
+    if !bad_records.needs_payloads() {
+        claim.permit.shrink_to(parcel.records.iter().map(Record::weight).sum::<usize>() - size);
+        parcel.records.iter_mut().for_each(|record| record.payload = Bytes::new());
+    }
     Encoded { parcel: Some((parcel, claim)), failure: None }
 }
 
