@@ -1,4 +1,5 @@
-//! Resolves Connect's `${provider:path:key}` references. Only the reference is ever stored.
+//! Resolves Connect's `${provider:path:key}` references, of which Feldera's `${env:NAME}` and
+//! `${secret:kubernetes:name/key}` are built in. Only the reference is ever stored.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -13,6 +14,12 @@ const FILE: &str = "org.apache.kafka.common.config.provider.FileConfigProvider";
 const DIRECTORY: &str = "org.apache.kafka.common.config.provider.DirectoryConfigProvider";
 const ENVIRONMENT: &str = "org.apache.kafka.common.config.provider.EnvVarConfigProvider";
 
+/// The providers that need no class, and that a worker's own files may use unlisted.
+const BUILT_IN: [&str; 2] = ["env", "secret"];
+const MOUNT_VARIABLE: &str = "OFFTAKE_SECRETS_DIR";
+const DEFAULT_MOUNT: &str = "/etc/feldera-secrets";
+
+const MOUNT: Key = Key::path("param.dir", "The folder that holds `kubernetes/<name>/<key>`.");
 const CLASS: Key = Key::text("class", "The provider's class.").required();
 const ALLOWED_PATHS: Key =
     Key::list("param.allowed.paths", "The only folders and files that references may name.");
@@ -27,6 +34,8 @@ enum Provider {
     File(AllowedPaths),
     Directory(AllowedPaths),
     Environment(Regex),
+    /// Kubernetes secrets, mounted under this folder.
+    Mounted(PathBuf),
 }
 
 /// Empty allows everything.
@@ -44,33 +53,55 @@ impl AllowedPaths {
     }
 }
 
-/// The providers that a worker enables, by name.
+/// A worker's providers, by name.
 #[derive(Default)]
-pub struct Providers(BTreeMap<String, Provider>);
+pub struct Providers {
+    /// Those listed in `config.providers`.
+    declared: BTreeMap<String, Provider>,
+    /// The built-in ones that are not.
+    implied: BTreeMap<String, Provider>,
+}
 
 impl Providers {
     pub fn new(worker: &Config, problems: &mut Problems) -> Self {
-        let mut providers = BTreeMap::new();
-        for name in worker.list(&keys::PROVIDERS) {
+        let mut make = |name: &str| {
             let prefix = format!("config.providers.{name}.");
             let mut found = Problems::default();
-            providers.extend(
-                Provider::new(&worker.under(&prefix), &mut found)
-                    .map(|provider| (name.to_owned(), provider)),
-            );
+            let provider = Provider::new(name, worker.under(&prefix), &mut found);
             problems.absorb(&prefix, found);
+            Some((name.to_owned(), provider?))
+        };
+        let listed = worker.list(&keys::PROVIDERS);
+        let unlisted = BUILT_IN.into_iter().filter(|name| !listed.contains(name));
+        Self {
+            declared: listed.iter().copied().filter_map(&mut make).collect(),
+            implied: unlisted.filter_map(&mut make).collect(),
         }
-        Self(providers)
     }
 
     /// Connect leaves a reference that it cannot resolve in place. Sending that on as a password or
     /// a topic helps nobody, so here it is an error.
     pub fn resolve(&self, config: &Config, problems: &mut Problems) -> Config {
+        self.resolve_with(&self.implied, config, problems)
+    }
+
+    /// As `resolve`, for a config from someone who may not read the worker's environment or
+    /// secrets: only the providers listed in `config.providers` answer.
+    pub fn resolve_declared(&self, config: &Config, problems: &mut Problems) -> Config {
+        self.resolve_with(&BTreeMap::new(), config, problems)
+    }
+
+    fn resolve_with(
+        &self,
+        implied: &BTreeMap<String, Provider>,
+        config: &Config,
+        problems: &mut Problems,
+    ) -> Config {
         let mut resolved = config.clone();
         for (name, value) in config.values().iter().filter(|(_, value)| REFERENCE.is_match(value)) {
             let value = REFERENCE.replace_all(value, |reference: &Captures| {
                 let path = reference.get(2).map_or("", |path| path.as_str());
-                let found = match self.0.get(&reference[1]) {
+                let found = match self.declared.get(&reference[1]).or(implied.get(&reference[1])) {
                     Some(provider) => provider.get(path, &reference[3]),
                     None => Err("the worker's config.providers does not list its provider".into()),
                 };
@@ -86,7 +117,19 @@ impl Providers {
 }
 
 impl Provider {
-    fn new(settings: &Config, problems: &mut Problems) -> Option<Self> {
+    fn new(name: &str, mut settings: Config, problems: &mut Problems) -> Option<Self> {
+        match name {
+            _ if settings.is_set(&CLASS) => {}
+            "env" => settings.set(CLASS.name, ENVIRONMENT),
+            "secret" => {
+                config::check(&settings, &[&MOUNT], problems);
+                let folder = settings.string(&MOUNT).or_else(|| std::env::var(MOUNT_VARIABLE).ok());
+                let folder = folder.filter(|folder| !folder.is_empty());
+                return Some(Self::Mounted(folder.as_deref().unwrap_or(DEFAULT_MOUNT).into()));
+            }
+            _ => {}
+        }
+        let settings = &settings;
         config::check(settings, &[&CLASS, &ALLOWED_PATHS, &ALLOWED_NAMES], problems);
         let paths =
             AllowedPaths(settings.list(&ALLOWED_PATHS).into_iter().map(PathBuf::from).collect());
@@ -128,6 +171,72 @@ impl Provider {
             Self::Environment(_) => {
                 std::env::var(key).map_err(|_| "the variable is not set".into())
             }
+            Self::Mounted(folder) => match key.split_once('/') {
+                Some((name, entry))
+                    if path == "kubernetes" && is_secret_name(name) && is_secret_name(entry) =>
+                {
+                    let file = folder.join(path).join(name).join(entry);
+                    text::read(&file).map_err(|cause| {
+                        let file = file.display();
+                        format!("{file} {cause}; mount it there, or set {MOUNT_VARIABLE}")
+                    })
+                }
+                _ => Err("expected the form ${secret:kubernetes:<name>/<key>}".into()),
+            },
         }
+    }
+}
+
+/// What Kubernetes allows in a secret's name or key, none of which leads out of a folder.
+fn is_secret_name(name: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+    !matches!(name, "" | ".") && !name.starts_with("..") && name.bytes().all(is_allowed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What `reference` gives in a worker's own file and from outside it, or the error.
+    fn resolved(listed: &str, reference: &str) -> [String; 2] {
+        let mount = tempfile::tempdir().unwrap();
+        std::fs::create_dir_all(mount.path().join("kubernetes/s2")).unwrap();
+        std::fs::write(mount.path().join("kubernetes/s2/auth-token"), "hunter2").unwrap();
+        std::fs::write(mount.path().join("outside"), "hunter3").unwrap();
+        let worker = Config::from_iter([
+            ("config.providers", listed),
+            ("config.providers.secret.param.dir", mount.path().to_str().unwrap()),
+        ]);
+        let providers = Providers::new(&worker, &mut Problems::default());
+        [Providers::resolve, Providers::resolve_declared].map(|resolve| {
+            let mut problems = Problems::default();
+            let config = resolve(&providers, &Config::from_iter([("k", reference)]), &mut problems);
+            if problems.has_errors() { problems.to_string() } else { config.values()["k"].clone() }
+        })
+    }
+
+    #[test]
+    fn built_in_providers_serve_outsiders_only_when_listed() {
+        for (reference, value) in [
+            ("${secret:kubernetes:s2/auth-token}", "hunter2"),
+            ("${env:CARGO_PKG_NAME}", "offtake-runtime"),
+        ] {
+            let [own, outside] = resolved("", reference);
+            assert_eq!(own, value);
+            assert!(outside.contains("does not list its provider"), "{outside}");
+            assert_eq!(resolved("env, secret", reference), [value, value]);
+        }
+    }
+
+    #[test]
+    fn a_malformed_or_missing_secret_is_an_error() {
+        for reference in
+            ["kubernetes:../outside", "kubernetes:s2", "vault:s2/auth-token", ".:./outside"]
+        {
+            let [error, _] = resolved("", &format!("${{secret:{reference}}}"));
+            assert!(error.contains("expected the form"), "{error}");
+        }
+        assert!(resolved("", "${secret:kubernetes:s2/other}")[0].contains("cannot be read"));
+        assert!(resolved("", "${env:NO_SUCH_VARIABLE}")[0].contains("not set"));
     }
 }
