@@ -2,14 +2,17 @@
 
 use std::time::Duration;
 
-use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
+use offtake_core::{Error, Result};
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier};
 use rdkafka::client::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::error::KafkaError;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
+use crate::security::msk;
 use crate::settings::ClientSettings;
 
 const PATIENCE: Duration = Duration::from_secs(2);
+const CREATION_PATIENCE: Duration = Duration::from_secs(15);
 
 /// The producer meets the same faults and reports them.
 struct Quiet;
@@ -19,12 +22,63 @@ impl ClientContext for Quiet {
     fn error(&self, _: KafkaError, _: &str) {}
 }
 
+/// The crate's admin client never serves a request for a token, so it cannot log in to MSK.
+pub fn is_available(settings: &ClientSettings) -> bool {
+    settings.get(msk::LOGIN_PROPERTY).is_none()
+}
+
+fn connect(settings: &ClientSettings) -> Result<AdminClient<Quiet>> {
+    if !is_available(settings) {
+        return Err(Error::fatal("topics cannot be managed over MSK IAM; create them beforehand"));
+    }
+    let mut settings = settings.clone();
+    settings.set("allow.auto.create.topics", false);
+    settings.create(Quiet)
+}
+
 /// The topic's size limit, if the topic exists and we may ask.
 pub async fn max_message_bytes(settings: &ClientSettings, topic: &str) -> Option<u64> {
-    let admin: AdminClient<Quiet> = settings.create(Quiet).ok()?;
+    let admin = connect(settings).ok()?;
     let options = AdminOptions::new().request_timeout(Some(PATIENCE));
     let described = admin.describe_configs(&[ResourceSpecifier::Topic(topic)], &options).await;
     // Dropping a client joins its threads.
     tokio::task::spawn_blocking(move || drop(admin));
     described.ok()?.pop()?.ok()?.get("max.message.bytes")?.value.as_ref()?.parse().ok()
+}
+
+/// Succeeds as well if the topic exists, whatever its settings and whether or not we may create it.
+pub async fn create_topic(settings: &ClientSettings, topic: &NewTopic<'_>) -> Result<()> {
+    let admin = connect(settings)?;
+    let options = AdminOptions::new()
+        .request_timeout(Some(CREATION_PATIENCE))
+        .operation_timeout(Some(CREATION_PATIENCE / 2));
+    let code = match admin.create_topics([topic], &options).await {
+        Ok(mut outcomes) => outcomes.pop().and_then(Result::err).map(|(_, code)| code),
+        Err(error) => Some(error.rdkafka_error_code().unwrap_or(Code::Fail)),
+    };
+    let name = topic.name.to_owned();
+    offtake_core::blocking(move || {
+        let Some(code) = code.filter(|code| *code != Code::TopicAlreadyExists) else {
+            return Ok(());
+        };
+        let cause = format!("cannot create topic {name}: {code}");
+        let advice = match code {
+            Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed => {
+                "grant this client Create on it, or create it beforehand"
+            }
+            Code::InvalidReplicationFactor
+            | Code::InvalidPartitions
+            | Code::InvalidConfig
+            | Code::InvalidRequest
+            | Code::PolicyViolation => "correct the topic.creation.* settings",
+            Code::InvalidTopic => "correct its name",
+            _ => return Err(Error::transient(format!("{cause}; check the brokers and admin.*"))),
+        };
+        match admin.inner().fetch_metadata(Some(&name), CREATION_PATIENCE) {
+            Ok(found) if found.topics().iter().any(|topic| topic.error().is_none()) => Ok(()),
+            Ok(_) => Err(Error::fatal(format!("{cause}; {advice}"))),
+            Err(_) => Err(Error::transient(cause)),
+        }
+    })
+    .await
 }

@@ -1,6 +1,7 @@
 //! The Kafka destination, on librdkafka, configured with the Java client's settings.
 
 mod admin;
+mod creation;
 mod producer;
 mod security;
 mod settings;
@@ -15,6 +16,7 @@ use offtake_core::{
     TaskContext,
 };
 
+use crate::creation::{Creation, Creator};
 use crate::settings::{BOOTSTRAP_SERVERS, ClientSettings, Role};
 use crate::sink::KafkaSink;
 
@@ -31,8 +33,7 @@ pub const KAFKA: DestinationPlugin = DestinationPlugin {
             "Java admin client settings, laid over the worker's `admin.*`.",
         ),
         Key::family("consumer.override.", "A source connector has no consumer.").no_effect(),
-        Key::family("topic.creation.", "Create topics beforehand, or let the broker create them.")
-            .refused(),
+        creation::SETTINGS,
     ],
     worker_keys: &[
         BOOTSTRAP_SERVERS,
@@ -48,6 +49,7 @@ pub const KAFKA: DestinationPlugin = DestinationPlugin {
             "SASL settings, for clients that do not set their own `security.protocol`.",
         ),
         Key::family("consumer.", "Source connectors have no consumer.").no_effect(),
+        creation::ENABLE,
         settings::OVERRIDE_POLICY,
         settings::OVERRIDE_ALLOWLIST,
     ],
@@ -59,6 +61,7 @@ struct KafkaPlan {
     topic: String,
     producer: ClientSettings,
     admin: ClientSettings,
+    creation: Option<Arc<Creation>>,
 }
 
 fn plan(
@@ -74,7 +77,9 @@ fn plan(
         Some(topic) if !is_topic_name(topic) => problems.invalid(config, &TOPIC, TOPIC_RULE),
         Some(_) => {}
     }
-    Some(Arc::new(KafkaPlan { topic: topic?, producer: producer?, admin: admin? }))
+    let admin = admin?;
+    let creation = Creation::plan(config, worker, &admin, problems);
+    Some(Arc::new(KafkaPlan { topic: topic?, producer: producer?, admin, creation }))
 }
 
 const TOPIC_RULE: &str = "a topic name: up to 249 ASCII letters, digits, '.', '_' and '-'";
@@ -97,10 +102,13 @@ impl DestinationPlan for KafkaPlan {
             format!("connector-producer-{}-{}", task.connector, task.task_id),
         );
         // The broker refuses a batch whole, so only a record that is too large by itself may exceed its limit.
-        if let Some(limit) = admin::max_message_bytes(&self.admin, &self.topic).await {
+        let existing = admin::max_message_bytes(&self.admin, &self.topic).await;
+        let planned = self.creation.as_ref().and_then(|creation| creation.max_message_bytes());
+        for limit in existing.into_iter().chain(planned) {
             settings.cap("batch.size", limit);
         }
-        let sink = KafkaSink::open(&settings, &self.topic, task)?;
+        let creator = self.creation.clone().map(|plan| Creator::new(plan, task.monitor.clone()));
+        let sink = KafkaSink::open(&settings, &self.topic, creator, task)?;
         Ok(Box::new(AtLeastOnce::new(sink, task)))
     }
 }

@@ -13,6 +13,7 @@ use rdkafka::producer::{
 };
 use tokio::sync::oneshot;
 
+use crate::security::msk::msk_iam_tokens;
 use crate::settings::ClientSettings;
 
 const SUBJECT: &str = "kafka";
@@ -52,12 +53,16 @@ impl Reports {
 }
 
 impl ClientContext for Reports {
+    msk_iam_tokens!();
+
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
         tracing::debug!(parent: &self.span, "librdkafka: {facility} {message}");
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
         let _in_task = self.span.enter();
+        // Durations are cut so that one cause logs once.
+        let cause = reason.split(" (after ").next().unwrap_or(reason);
         match error.rdkafka_error_code() {
             Some(Code::Fatal) => self
                 .task
@@ -65,12 +70,11 @@ impl ClientContext for Reports {
                 .raise(Error::transient(format!("the Kafka producer must start anew: {reason}"))),
             // It says less than the error that led to it.
             Some(Code::AllBrokersDown) => {}
-            // An idle producer's connections come and go. Durations are cut so that one cause logs once.
+            // A failure to get a token is reported only once, perhaps before the first record.
+            Some(Code::Authentication) => self.task.monitor.retrying(SUBJECT, cause),
+            // An idle producer's connections come and go.
             _ if lock(&self.tallies).is_empty() => tracing::debug!("{reason}"),
-            _ => self
-                .task
-                .monitor
-                .retrying(SUBJECT, reason.split(" (after ").next().unwrap_or(reason)),
+            _ => self.task.monitor.retrying(SUBJECT, cause),
         }
     }
 }

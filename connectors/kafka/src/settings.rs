@@ -172,6 +172,7 @@ impl ClientSettings {
             check_layer(&config.under(prefix), prefix, problems);
         }
         let mut java = layers(role, config, worker);
+        let has_own_security = !security::inherited(&java).values().is_empty();
         if role == Role::Admin && !java.is_set(&security::PROTOCOL) {
             // With no settings of its own, it must reach the cluster that the producer writes to.
             let own = java;
@@ -186,23 +187,29 @@ impl ClientSettings {
         }
         let servers = java.text(&BOOTSTRAP_SERVERS).or(worker.text(&BOOTSTRAP_SERVERS));
         let mut found = Problems::default();
-        let mut settings = Self::translate(role, &java, &mut found);
-        if role == Role::Producer || config.under("admin.override.").is_set(&security::PROTOCOL) {
+        let settings = Self::translate(role, &java, servers.unwrap_or_default(), &mut found);
+        if role == Role::Producer || has_own_security {
             problems.absorb(role.prefix(), found);
         }
         if servers.is_none() && role == Role::Producer {
             problems.error(BOOTSTRAP_SERVERS.name, "is required for the Kafka destination; set it in the worker's file, or set producer.override.bootstrap.servers");
         }
+        servers.and(Some(settings))
+    }
+
+    /// For the worker's own clients: its brokers and its unprefixed security settings.
+    pub fn of_worker(role: Role, worker: &Config, problems: &mut Problems) -> Option<Self> {
+        let servers = worker.text(&BOOTSTRAP_SERVERS)?;
+        Some(Self::translate(role, &security::inherited(worker), servers, problems))
+    }
+
+    fn translate(role: Role, java: &Config, servers: &str, problems: &mut Problems) -> Self {
+        let mut settings = Self::default();
         // Java ignores a scheme before the host; librdkafka would take it for the protocol.
-        let hosts = config::split_list(servers?)
+        let hosts = config::split_list(servers)
             .into_iter()
             .filter_map(|server| server.rsplit("://").next());
         settings.set("bootstrap.servers", hosts.collect::<Vec<_>>().join(","));
-        Some(settings)
-    }
-
-    fn translate(role: Role, java: &Config, problems: &mut Problems) -> Self {
-        let mut settings = Self::default();
         for (key, name) in RENAMED {
             let value = match key.kind {
                 config::Kind::Choice(_) => Some(java.choice(key).to_owned()),
@@ -234,6 +241,10 @@ impl ClientSettings {
 
     pub fn set(&mut self, name: &'static str, value: impl ToString) {
         self.properties.insert(name, value.to_string());
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.properties.get(name).map(String::as_str)
     }
 
     pub fn set_default(&mut self, name: &'static str, value: String) {
@@ -278,6 +289,9 @@ fn layers(role: Role, config: &Config, worker: &Config) -> Config {
 pub fn check_worker(worker: &Config, problems: &mut Problems) {
     check_servers(worker, problems);
     check_layer(&security::inherited(worker), "", problems);
+    if worker.is_set(&security::PROTOCOL) {
+        ClientSettings::of_worker(Role::Admin, worker, problems);
+    }
     for role in [Role::Producer, Role::Admin] {
         let mut layer = worker.under(role.prefix());
         layer.remove("listeners");
@@ -286,7 +300,7 @@ pub fn check_worker(worker: &Config, problems: &mut Problems) {
 }
 
 fn check_layer(layer: &Config, prefix: &str, problems: &mut Problems) {
-    let keys = RENAMED.iter().map(|(key, _)| key).chain(OTHERS).chain(security::KEYS);
+    let keys = RENAMED.iter().map(|(key, _)| key).chain(OTHERS).chain(security::keys());
     let mut found = Problems::default();
     config::check(layer, &keys.collect::<Vec<_>>(), &mut found);
     check_servers(layer, &mut found);

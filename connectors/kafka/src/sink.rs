@@ -9,11 +9,13 @@ use offtake_core::{
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::message::{Header, OwnedHeaders};
 
+use crate::creation::Creator;
 use crate::producer::{Failures, Outgoing, Producer};
 use crate::settings::ClientSettings;
 
 pub struct KafkaSink {
     writer: Arc<Writer>,
+    creator: Option<Creator>,
     /// Why an earlier step was cut short. Nothing may follow it.
     halted: Option<Error>,
 }
@@ -25,13 +27,18 @@ struct Writer {
 }
 
 impl KafkaSink {
-    pub fn open(settings: &ClientSettings, topic: &str, task: &TaskContext) -> Result<Self> {
+    pub fn open(
+        settings: &ClientSettings,
+        topic: &str,
+        creator: Option<Creator>,
+        task: &TaskContext,
+    ) -> Result<Self> {
         let writer = Writer {
             producer: Producer::open(settings, task)?,
             topic: topic.to_owned(),
             bad_records: task.bad_records.clone(),
         };
-        Ok(Self { writer: Arc::new(writer), halted: None })
+        Ok(Self { writer: Arc::new(writer), creator, halted: None })
     }
 }
 
@@ -42,6 +49,11 @@ impl Sink for KafkaSink {
             return Err(error.clone());
         }
         let writer = self.writer.clone();
+        if let Some(creator) = &mut self.creator {
+            for (_, message) in step.messages() {
+                creator.ensure(writer.topic_of(message)).await?;
+            }
+        }
         let mut group = writer.producer.group();
         let mut queued = Ok(());
         for ((parcel, message), number) in step.messages().zip(0..) {

@@ -2,6 +2,7 @@
 //! writes straight into the batch's buffer with no value tree in between.
 
 mod avro;
+mod classes;
 mod converter;
 mod envelope;
 mod json;
@@ -11,6 +12,7 @@ mod plan;
 use offtake_core::{Framing, Message, Messages, Partition, Record};
 
 pub use avro::envelope_schema;
+pub use classes::CLASSES;
 pub use json::MAX_DEPTH;
 pub use plan::{Target, check_worker, plan};
 

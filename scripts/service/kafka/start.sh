@@ -7,6 +7,12 @@ install() {
   mvn -q -B -f "$here/pom.xml" dependency:copy-dependencies -DoutputDirectory="$1"
 }
 cached kafka install "$here/pom.xml"
+jars="$tool/*"
+compile() {
+  need javac default-jdk-headless
+  javac -proc:none -d "$1" -cp "$jars" "$here/MskIamFake.java"
+}
+cached kafka-fakes compile "$here/pom.xml" "$here/MskIamFake.java"
 
 certificates
 cat "$certs/server.key" "$certs/server.pem" >"$dir/keystore.pem"
@@ -20,7 +26,9 @@ controller.listener.names=CONTROLLER
 listeners=$listeners,CONTROLLER://127.0.0.1:$(port controller)
 advertised.listeners=$listeners
 listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL
-sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
+sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER
+listener.name.sasl_ssl.oauthbearer.sasl.jaas.config=$security.oauthbearer.OAuthBearerLoginModule required;
+listener.name.sasl_ssl.oauthbearer.sasl.server.callback.handler.class=MskIamFake
 listener.name.sasl_ssl.plain.sasl.jaas.config=$security.plain.PlainLoginModule required user_alice="plain \\\\"secret\\\\"; x";
 listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config=$security.scram.ScramLoginModule required;
 listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config=$security.scram.ScramLoginModule required;
@@ -41,7 +49,7 @@ group.initial.rebalance.delay.ms=0
 EOF
 
 # shellcheck disable=SC2206
-java=(java ${OFFTAKE_KAFKA_JVM:--Xmx768m -XX:+UseSerialGC -XX:TieredStopAtLevel=1} -cp "$tool/*")
+java=(java ${OFFTAKE_KAFKA_JVM:--Xmx768m -XX:+UseSerialGC -XX:TieredStopAtLevel=1} -cp "$tool:$jars")
 "${java[@]}" kafka.tools.StorageTool format --ignore-formatted -t b2ZmdGFrZS10ZXN0LWlkMQ -c "$dir/server.properties" \
   --add-scram 'SCRAM-SHA-256=[name=alice,password=secret-256]' \
   --add-scram 'SCRAM-SHA-512=[name=alice,password=secret-512]' >>"$dir/log" 2>&1

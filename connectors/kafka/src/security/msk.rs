@@ -1,0 +1,160 @@
+//! Amazon MSK's IAM access control: a presigned URL, sent as an OAUTHBEARER token.
+
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use aws_config::profile::ProfileFileCredentialsProvider;
+use aws_config::sts::AssumeRoleProvider;
+use aws_config::{BehaviorVersion, Region};
+use aws_credential_types::Credentials;
+use aws_credential_types::provider::ProvideCredentials;
+use aws_sigv4::http_request::{
+    SignableBody, SignableRequest, SignatureLocation, SigningSettings, sign,
+};
+use aws_sigv4::sign::v4::SigningParams;
+use base64::Engine;
+use rdkafka::client::OAuthToken;
+use url::Url;
+
+use crate::settings::ClientSettings;
+
+/// Put this in an `impl ClientContext`, and its producers and consumers can log in to MSK.
+macro_rules! msk_iam_tokens {
+    () => {
+        const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+        fn generate_oauth_token(
+            &self,
+            login: Option<&str>,
+        ) -> std::result::Result<rdkafka::client::OAuthToken, Box<dyn std::error::Error>> {
+            $crate::security::msk::token(login)
+        }
+    };
+}
+pub(crate) use msk_iam_tokens;
+
+/// librdkafka hands this property back with each request for a token, so contexts need no state.
+pub const LOGIN_PROPERTY: &str = "sasl.oauthbearer.config";
+const LIFETIME: Duration = Duration::from_secs(900);
+const PATIENCE: Duration = Duration::from_secs(20);
+
+const PROFILE: &str = "awsProfileName";
+const ROLE: &str = "awsRoleArn";
+const SESSION_NAME: &str = "awsRoleSessionName";
+const EXTERNAL_ID: &str = "awsRoleExternalId";
+const STS_REGION: &str = "awsStsRegion";
+const ACCESS_KEY: &str = "awsRoleAccessKeyId";
+const SECRET_KEY: &str = "awsRoleSecretAccessKey";
+const SESSION_TOKEN: &str = "awsRoleSessionToken";
+const OF_ROLE: &[&str] = &[SESSION_NAME, EXTERNAL_ID, ACCESS_KEY, SECRET_KEY, SESSION_TOKEN];
+/// These tune Java's logging and retries, and choose no identity.
+const TUNING: &[&str] = &["awsDebugCreds", "awsMaxRetries", "awsMaxBackOffTimeMs"];
+const CLUSTER_REGION: &str = "region";
+
+type Options = BTreeMap<String, String>;
+type Failure = Box<dyn Error + Send + Sync>;
+
+pub(super) fn configure(mut options: Options, settings: &mut ClientSettings) -> Result<(), String> {
+    let known = [&[PROFILE, ROLE, STS_REGION], OF_ROLE, TUNING].concat();
+    let has = |name: &str| options.contains_key(name);
+    if options.keys().any(|name| !known.contains(&name.as_str())) {
+        return Err(format!("may have only the options {}", known.join(", ")));
+    }
+    if let Some(name) = OF_ROLE.iter().find(|name| has(name) && !has(ROLE)) {
+        return Err(format!("has {name}, which needs {ROLE}"));
+    }
+    if has(ACCESS_KEY) != has(SECRET_KEY) {
+        return Err(format!("needs both {ACCESS_KEY} and {SECRET_KEY}, or neither"));
+    }
+    let region = settings.get("bootstrap.servers").and_then(region_of);
+    options.extend(region.map(|region| (CLUSTER_REGION.to_owned(), region.to_owned())));
+    settings.set("sasl.mechanism", "OAUTHBEARER");
+    settings.set(LOGIN_PROPERTY, serde_json::Value::from_iter(options));
+    Ok(())
+}
+
+fn region_of(servers: &str) -> Option<&str> {
+    servers.split_once(".amazonaws.com")?.0.rsplit('.').next()
+}
+
+pub fn token(login: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {
+    let options: Options = serde_json::from_str(login.unwrap_or_default())?;
+    // The caller may be inside a runtime, which must not block on another.
+    let signing = std::thread::spawn(move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        runtime.block_on(async { tokio::time::timeout(PATIENCE, fresh_token(&options)).await })?
+    });
+    let outcome = signing.join().map_err(|_| "signing for MSK IAM failed")?;
+    Ok(outcome.map_err(|error| format!("MSK IAM: {}", offtake_core::causes(&*error)))?)
+}
+
+async fn fresh_token(options: &Options) -> Result<OAuthToken, Failure> {
+    let option = |name: &str| options.get(name).cloned();
+    let mut loader = aws_config::defaults(BehaviorVersion::latest());
+    if let Some(region) = option(CLUSTER_REGION) {
+        loader = loader.region(Region::new(region));
+    }
+    if let Some((id, secret)) = option(ACCESS_KEY).zip(option(SECRET_KEY)) {
+        let key = Credentials::new(id, secret, option(SESSION_TOKEN), None, "jaas");
+        loader = loader.credentials_provider(key);
+    } else if let Some(profile) = option(PROFILE) {
+        let provider = ProfileFileCredentialsProvider::builder().profile_name(profile);
+        loader = loader.credentials_provider(provider.build());
+    }
+    let aws = loader.load().await;
+    let region = aws.region().ok_or("the brokers' names hold no region; set AWS_REGION")?;
+    let credentials = match option(ROLE) {
+        Some(role) => {
+            let mut provider = AssumeRoleProvider::builder(role)
+                .configure(&aws)
+                .region(option(STS_REGION).map_or(region.clone(), Region::new))
+                .session_name(option(SESSION_NAME).unwrap_or("offtake".into()));
+            if let Some(external_id) = option(EXTERNAL_ID) {
+                provider = provider.external_id(external_id);
+            }
+            provider.build().await.provide_credentials().await?
+        }
+        None => aws.credentials_provider().ok_or("no credentials")?.provide_credentials().await?,
+    };
+    presign(credentials, region.as_ref(), SystemTime::now())
+}
+
+fn presign(credentials: Credentials, region: &str, now: SystemTime) -> Result<OAuthToken, Failure> {
+    let expiry = credentials.expiry().map_or(now + LIFETIME, |end| end.min(now + LIFETIME));
+    let mut settings = SigningSettings::default();
+    settings.signature_location = SignatureLocation::QueryParams;
+    settings.expires_in = Some(LIFETIME);
+    let identity = credentials.into();
+    let parameters = SigningParams::builder().identity(&identity).region(region);
+    let parameters = parameters.name("kafka-cluster").time(now).settings(settings).build()?;
+
+    // The URL is only signed, never fetched.
+    let address = format!("https://kafka.{region}.amazonaws.com/?Action=kafka-cluster%3AConnect");
+    let request = SignableRequest::new("GET", &address, [].into_iter(), SignableBody::Bytes(b""))?;
+    let signed = sign(request, &parameters.into())?;
+    let mut url = Url::parse(&address)?;
+    url.query_pairs_mut()
+        .extend_pairs(signed.output().params())
+        .append_pair("User-Agent", "offtake");
+    Ok(OAuthToken {
+        token: base64::prelude::BASE64_URL_SAFE_NO_PAD.encode(url.as_str()),
+        principal_name: "offtake".into(),
+        lifetime_ms: expiry.duration_since(UNIX_EPOCH)?.as_millis().try_into()?,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_region_is_read_from_the_brokers_names() {
+        let found = [
+            "b-1.c.x.c2.kafka.eu-west-3.amazonaws.com:9098,b-2:1",
+            "boot-x.c1.kafka-serverless.cn-north-1.amazonaws.com.cn:9098",
+            "kafka.internal:9098",
+        ];
+        assert_eq!(found.map(region_of), [Some("eu-west-3"), Some("cn-north-1"), None]);
+    }
+}
