@@ -1,8 +1,10 @@
-//! The `file` and `stdout` destinations: JSON lines, or an Avro container.
+//! The `file` and `stdout` destinations: JSON lines, CSV, an Avro container, or Parquet files.
 
 mod container;
+mod csv;
 mod lines;
 mod output;
+mod parts;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,15 +12,16 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use offtake_core::config::Key;
 use offtake_core::{
-    AtLeastOnce, Destination, DestinationPlan, DestinationPlugin, Framing, Medium, Receipt, Result,
-    Sink, Step, TaskContext, blocking, settled,
+    AtLeastOnce, Destination, DestinationPlan, DestinationPlugin, Framing, Medium, Packer, Receipt,
+    Result, Sink, Step, TaskContext, blocking, settled,
 };
+use tokio::time::{Instant, sleep_until};
 
 use crate::output::{Output, Place};
 
 const PATH: Key = Key::path(
     "destination.file.path",
-    "The file to append to. It is created, with its folders, if missing.",
+    "The file to append to, or for Parquet, the folder to add files to. It is created if missing.",
 )
 .required();
 
@@ -35,7 +38,15 @@ pub const STDOUT: DestinationPlugin = DestinationPlugin {
     keys: &[],
     worker_keys: &[],
     check_worker: |_, _| {},
-    plan: |_, _, _| Some(Arc::new(Place::Stdout)),
+    plan: |config, _, problems| {
+        if config.get("output.format").is_some_and(|name| name.eq_ignore_ascii_case("parquet")) {
+            problems.error(
+                "output.format",
+                "Parquet cannot be streamed; set destination.type to file or nats",
+            );
+        }
+        Some(Arc::new(Place::Stdout))
+    },
 };
 
 #[async_trait]
@@ -45,19 +56,31 @@ impl DestinationPlan for Place {
     }
 
     async fn open(&self, task: &TaskContext, framing: &Framing) -> Result<Box<dyn Destination>> {
+        let packer = framing.packer().cloned();
         let (place, framing) = (self.clone(), framing.clone());
         let output = blocking(move || Output::shared(&place, &framing)).await?;
-        Ok(Box::new(AtLeastOnce::new(OutputSink(output), task)))
+        Ok(Box::new(AtLeastOnce::new(OutputSink { output, packer, next_part: None }, task)))
     }
 }
 
-struct OutputSink(Arc<Output>);
+struct OutputSink {
+    output: Arc<Output>,
+    packer: Option<Arc<dyn Packer>>,
+    /// When the next Parquet file may be written.
+    next_part: Option<Instant>,
+}
 
 #[async_trait]
 impl Sink for OutputSink {
     async fn write(&mut self, step: Arc<Step>) -> Result<Receipt> {
-        let output = self.0.clone();
-        blocking(move || output.append(&step)).await?;
+        if self.output.is_folder() && step.messages().next().is_some() {
+            if let Some(due) = self.next_part {
+                sleep_until(due).await;
+            }
+            self.next_part = Some(Instant::now() + parts::INTERVAL);
+        }
+        let (output, packer) = (self.output.clone(), self.packer.clone());
+        blocking(move || output.append(&step, packer.as_deref())).await?;
         Ok(settled(Ok(())))
     }
 }

@@ -8,10 +8,10 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 
-use offtake_core::{Error, Framing, Result, Step, lock};
+use offtake_core::{Error, Framing, Layout, Messages, Packer, Result, Step, lock};
 
 use crate::container::Container;
-use crate::lines;
+use crate::{csv, lines, parts};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Place {
@@ -34,10 +34,12 @@ static STREAMS: Mutex<Vec<Arc<Output>>> = Mutex::new(Vec::new());
 
 pub struct Output {
     place: Place,
+    /// That of the first connector to open it. Others may differ in their rows' settings.
     framing: Framing,
     container: Option<Container>,
+    /// For Parquet, the folder.
     file: Mutex<File>,
-    /// A regular file, which can be repaired and synced; not a pipe or a terminal.
+    /// A regular file or a folder, which can be repaired and synced; not a pipe or a terminal.
     regular: bool,
 }
 
@@ -45,9 +47,11 @@ impl Output {
     pub fn shared(place: &Place, framing: &Framing) -> Result<Arc<Self>> {
         let failed = |error| Error::fatal(format!("cannot write to {place}: {error}"));
         let mut open = lock(&OPEN);
-        let (place, file) = locate(place).map_err(failed)?;
+        let (place, file) = locate(place, framing).map_err(failed)?;
         if let Some(output) = open.get(&place).and_then(Weak::upgrade) {
-            if output.framing != *framing {
+            if layout(&output.framing) != layout(framing)
+                || output.container.is_some() && output.framing != *framing
+            {
                 return Err(Error::fatal(format!(
                     "another connector writes to {place} in another format or schema; give each its own file"
                 )));
@@ -63,7 +67,7 @@ impl Output {
     }
 
     fn prepare(place: Place, mut file: File, framing: &Framing) -> io::Result<Self> {
-        let regular = place != Place::Stdout && file.metadata()?.is_file();
+        let regular = place != Place::Stdout && is_regular(&file)?;
         if regular {
             file.try_lock().map_err(|error| match error {
                 TryLockError::WouldBlock => io::Error::other(
@@ -73,13 +77,21 @@ impl Output {
             })?;
         }
         let length = file.metadata()?.len();
+        let mut had_unfinished_part = false;
+        match (layout(framing), &place) {
+            (Some(Layout::JsonLines), _) if regular => lines::repair(&mut file)?,
+            (Some(Layout::Csv), _) if regular => csv::repair(&mut file)?,
+            (Some(Layout::Parquet), Place::File(folder)) => {
+                had_unfinished_part = parts::repair(folder)
+            }
+            _ => {}
+        }
         let container = match framing {
-            Framing::Lines if regular => lines::repair(&mut file).map(|()| None)?,
-            Framing::Lines => None,
             Framing::Avro { schema } if regular => Some(Container::resume(&mut file, schema)?),
             Framing::Avro { schema } => Some(Container::begin(&mut file, schema)?),
+            Framing::Lines | Framing::Rows(_) => None,
         };
-        if regular && file.metadata()?.len() < length {
+        if had_unfinished_part || regular && file.metadata()?.len() < length {
             tracing::warn!(
                 "{place}: removed an unfinished write; its records were not committed and will be read again"
             );
@@ -87,21 +99,42 @@ impl Output {
         Ok(Self { place, framing: framing.clone(), container, file: Mutex::new(file), regular })
     }
 
+    pub fn is_folder(&self) -> bool {
+        layout(&self.framing) == Some(Layout::Parquet)
+    }
+
     /// Returns once the step is on disk, or for a stream, handed to the operating system.
-    pub fn append(&self, step: &Step) -> Result<()> {
-        let mut bytes = Vec::new();
-        for messages in step.parcels.iter().map(|parcel| &parcel.messages) {
-            match &self.container {
-                Some(container) => container.write_block(messages, &mut bytes),
-                None => lines::write(messages, &mut bytes),
-            }
-        }
-        self.write(&bytes).map_err(|error| {
+    pub fn append(&self, step: &Step, packer: Option<&dyn Packer>) -> Result<()> {
+        let failed = |error| {
             Error::fatal(format!(
                 "cannot write to {}: {error}. Nothing is lost; clear the cause and restart",
                 self.place
             ))
-        })
+        };
+        let batches = step.parcels.iter().map(|parcel| &parcel.messages);
+        let mut bytes = Vec::new();
+        match (packer, &self.container) {
+            (None, Some(container)) => {
+                batches.for_each(|batch| container.write_block(batch, &mut bytes))
+            }
+            (None, None) => batches.for_each(|batch| lines::write(batch, &mut bytes)),
+            (Some(packer), _) => {
+                let rows: Vec<_> = batches.flat_map(Messages::values).collect();
+                let mut rest = &rows[..];
+                while !rest.is_empty() {
+                    let (mut buffer, count) = packer.pack(rest)?;
+                    rest = &rest[count..];
+                    match &self.place {
+                        Place::File(folder) if self.is_folder() => {
+                            let _one_at_a_time = lock(&self.file);
+                            parts::add(folder, &buffer).map_err(failed)?
+                        }
+                        _ => bytes.append(&mut buffer),
+                    }
+                }
+            }
+        }
+        self.write(&bytes).map_err(failed)
     }
 
     fn write(&self, bytes: &[u8]) -> io::Result<()> {
@@ -117,15 +150,31 @@ impl Output {
     }
 }
 
+fn is_regular(file: &File) -> io::Result<bool> {
+    file.metadata().map(|found| found.is_file() || found.is_dir())
+}
+
+/// `None` for an Avro container.
+fn layout(framing: &Framing) -> Option<Layout> {
+    match framing {
+        Framing::Lines => Some(Layout::JsonLines),
+        Framing::Avro { .. } => None,
+        Framing::Rows(packer) => Some(packer.layout()),
+    }
+}
+
 /// Opens `place`, and names it so that two paths to one file are equal.
-fn locate(place: &Place) -> io::Result<(Place, File)> {
+fn locate(place: &Place, framing: &Framing) -> io::Result<(Place, File)> {
     let Place::File(path) = place else {
         return Ok((Place::Stdout, io::stdout().as_fd().try_clone_to_owned()?.into()));
     };
     let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
     fs::create_dir_all(folder)?;
-    let file = File::options().read(true).append(true).create(true).open(path)?;
-    if file.metadata()?.is_file() {
+    let file = match layout(framing) {
+        Some(Layout::Parquet) => parts::open(path)?,
+        _ => File::options().read(true).append(true).create(true).open(path)?,
+    };
+    if is_regular(&file)? {
         // A new file survives a power cut only once its folder does.
         File::open(folder)?.sync_all()?;
     }

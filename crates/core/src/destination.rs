@@ -38,6 +38,48 @@ pub enum Framing {
     Lines,
     /// Each value is a datum of this schema, for an Avro container file.
     Avro { schema: Arc<str> },
+    /// Each value is one row, which the destination packs with its neighbours into a buffer.
+    Rows(Arc<dyn Packer>),
+}
+
+impl Framing {
+    pub fn packer(&self) -> Option<&Arc<dyn Packer>> {
+        match self {
+            Self::Rows(packer) => Some(packer),
+            Self::Lines | Self::Avro { .. } => None,
+        }
+    }
+}
+
+/// Joins encoded rows into buffers, each of which can be read on its own.
+pub trait Packer: std::fmt::Debug + Send + Sync {
+    fn layout(&self) -> Layout;
+
+    /// The most rows that one buffer holds.
+    fn max_rows(&self) -> usize;
+
+    /// Packs as many of the first `rows` as one buffer holds, at least one, and says how many.
+    fn pack(&self, rows: &[&[u8]]) -> Result<(Vec<u8>, usize)>;
+}
+
+/// Packers are equal if their buffers can share a file.
+impl PartialEq for dyn Packer {
+    fn eq(&self, other: &Self) -> bool {
+        self.layout() == other.layout()
+    }
+}
+
+impl Eq for dyn Packer {}
+
+/// What a buffer of rows is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    /// Whole lines, each a JSON document.
+    JsonLines,
+    /// Whole CSV rows, each ending in its weight and a line break.
+    Csv,
+    /// A whole Parquet file.
+    Parquet,
 }
 
 /// A checked destination config, shared by one connector's tasks on this worker.

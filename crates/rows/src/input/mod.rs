@@ -1,0 +1,66 @@
+//! Parses a payload into rows.
+
+mod csv;
+mod json;
+
+use offtake_core::config::{Config, Problems};
+use offtake_core::{Medium, Record};
+use offtake_format::Unfit;
+use serde_json::{Value, json};
+
+use self::csv::CsvInput;
+use self::json::JsonInput;
+use crate::keys;
+use crate::row::{Emit, Row};
+
+pub enum Input {
+    Json(JsonInput),
+    Csv(CsvInput),
+    Raw { by_line: bool, column: Option<String> },
+}
+
+impl Input {
+    pub fn plan(config: &Config, medium: Medium, problems: &mut Problems) -> Option<Self> {
+        match config.choice(&keys::INPUT) {
+            "json" => Some(Self::Json(JsonInput::plan(config))),
+            "csv" => CsvInput::plan(config, medium, problems).map(Self::Csv),
+            "raw" => Some(Self::Raw {
+                by_line: config.choice(&keys::MODE) == "lines",
+                column: config.string(&keys::COLUMN_NAME),
+            }),
+            _ => None,
+        }
+    }
+
+    pub fn parse(&self, record: &Record, emit: &mut Emit) -> Result<(), Unfit> {
+        let payload = &record.payload[..];
+        match self {
+            Self::Json(json) => json.parse(text(payload)?, emit),
+            Self::Csv(csv) => csv.parse(text(payload)?, &record.position, emit),
+            Self::Raw { by_line: false, column } => raw_row(payload, column.as_deref(), emit),
+            Self::Raw { by_line: true, column } => payload
+                .split(|byte| *byte == b'\n')
+                .map(|line| line.strip_suffix(b"\r").unwrap_or(line))
+                .filter(|line| !line.is_empty())
+                .try_for_each(|line| raw_row(line, column.as_deref(), emit)),
+        }
+    }
+}
+
+fn text(payload: &[u8]) -> Result<&str, Unfit> {
+    let text = simdutf8::compat::from_utf8(payload).map_err(|error| {
+        let byte = error.valid_up_to();
+        format!("the payload is not UTF-8 (at byte {byte}); input.format=raw takes any bytes")
+    })?;
+    Ok(text.strip_prefix('\u{feff}').unwrap_or(text))
+}
+
+/// Bytes that are not text become an array of numbers, which is how Feldera writes binary.
+fn raw_row(bytes: &[u8], column: Option<&str>, emit: &mut Emit) -> Result<(), Unfit> {
+    let value = str::from_utf8(bytes).map_or_else(|_| Value::from(bytes), Value::from);
+    let row = match column {
+        Some(column) => json!({column: value}),
+        None => json!([value]),
+    };
+    emit(Row { json: &row.to_string(), is_delete: false })
+}
