@@ -1,4 +1,57 @@
-use offtake_core::SourcePlugin;
+//! The S2 source: one stream, read in order by one task.
 
-pub const S2: SourcePlugin =
-    SourcePlugin { classes: &["S2SourceConnector"], keys: &[], plan: |_, _| None };
+mod failure;
+mod settings;
+mod source;
+mod start;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use offtake_core::shape::Shape;
+use offtake_core::{Fields, Result, Source, SourceContext, SourcePlan, SourcePlugin};
+use serde_json::json;
+
+use crate::settings::Settings;
+use crate::source::{S2Source, SEQ_NUM};
+
+pub const S2: SourcePlugin = SourcePlugin {
+    classes: &["S2SourceConnector"],
+    keys: settings::KEYS,
+    plan: |config, problems| Some(Arc::new(S2Plan(Arc::new(Settings::read(config, problems)?)))),
+};
+
+struct S2Plan(Arc<Settings>);
+
+#[async_trait]
+impl SourcePlan for S2Plan {
+    fn shape(&self) -> Shape {
+        Shape::Payload
+    }
+
+    fn max_tasks(&self) -> u32 {
+        1
+    }
+
+    fn check_offset(
+        &self,
+        partition: Option<&Fields>,
+        offset: Option<&Fields>,
+    ) -> Result<(), String> {
+        // The offset of a stream that this connector once read may still be removed.
+        let Some(offset) = offset else {
+            return Ok(());
+        };
+        if partition != Some(&self.0.partition_key()) {
+            return Err(format!("expected the partition {}", json!(self.0.partition_key())));
+        }
+        match offset.get(SEQ_NUM) {
+            Some(number) if number.is_u64() && offset.len() == 1 => Ok(()),
+            _ => Err(r#"expected an offset such as {"seqNum":42}, the next number to read"#.into()),
+        }
+    }
+
+    async fn open(&self, context: SourceContext) -> Result<Box<dyn Source>> {
+        Ok(Box::new(S2Source::open(self.0.clone(), context).await?))
+    }
+}

@@ -1,0 +1,262 @@
+//! The one task: follows the stream, and proves that no number is missed or repeated.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::SystemTime;
+
+use async_trait::async_trait;
+use futures::StreamExt;
+use offtake_core::{
+    Backoff, Batch, Checkpoint, Error, Fields, Header, Outlet, Partition, Position, Record, Result,
+    Slot, Source, SourceContext, blocking,
+};
+use s2_sdk::read_session::ReadSession;
+use s2_sdk::types::{
+    ListStreamsInput, ReadBatch, ReadFrom, ReadInput, ReadStart, SequencedRecord, StreamPosition,
+};
+use s2_sdk::{S2Basin, S2Stream};
+use tokio::time::timeout;
+
+use crate::failure;
+use crate::settings::Settings;
+use crate::start::Start;
+
+pub const SEQ_NUM: &str = "seqNum";
+const CREATED_AT: &str = "createdAt";
+const SUBJECT: &str = "s2";
+
+pub struct S2Source {
+    settings: Arc<Settings>,
+    context: SourceContext,
+    basin: S2Basin,
+    stream: S2Stream,
+    partition: Arc<Partition>,
+    /// The next number to read; `None` until the start is resolved.
+    next: Option<u64>,
+    /// The tail that was seen first, where a run that ends when idle ends.
+    goal: Option<u64>,
+    backoff: Backoff,
+}
+
+enum Event {
+    Records(ReadBatch),
+    /// No record is left before this number.
+    Tail(u64),
+}
+
+impl S2Source {
+    pub async fn open(settings: Arc<Settings>, context: SourceContext) -> Result<Self> {
+        let slot = Slot::partition(settings.partition_key());
+        let committed = context.offsets.get(&slot).cloned().unwrap_or_default().checkpoint;
+        let read_offset = |offset: Fields| {
+            offset.get(SEQ_NUM).and_then(|number| number.as_u64()).ok_or_else(|| {
+                Error::fatal(format!("the offset of {slot} has no {SEQ_NUM}; set it or reset it"))
+            })
+        };
+        let next = committed.offset.map(read_offset).transpose()?;
+        let partition = Arc::new(Partition {
+            slot,
+            stream: settings.path(),
+            id: String::new(),
+            offset_field: SEQ_NUM.into(),
+            notes: committed.notes,
+        });
+        let for_client = settings.clone();
+        let basin = blocking(move || for_client.client()).await?;
+        let stream = basin.stream(settings.stream.clone());
+        Ok(Self {
+            settings,
+            context,
+            basin,
+            stream,
+            partition,
+            next,
+            goal: None,
+            backoff: Backoff::default(),
+        })
+    }
+
+    /// Reads over one connection, until the goal is reached (`Ok`) or something fails.
+    async fn follow(&mut self, outlet: &Outlet) -> Result<()> {
+        let path = &self.settings.path();
+        let tail =
+            self.stream.check_tail().await.map_err(|error| failure::of_read(path, &error))?;
+        self.check_identity().await?;
+        if self.context.until_idle.is_some() {
+            self.goal.get_or_insert(tail.seq_num);
+        }
+        let from = self.position(tail, outlet)?;
+        if self.has_reached_goal() {
+            return Ok(());
+        }
+        let input = ReadInput::new().with_start(ReadStart::new().with_from(from));
+        let opening = self.stream.read_session(input, Default::default());
+        let mut session = timeout(self.settings.request_timeout, opening)
+            .await
+            .map_err(|_| Error::transient("no answer to a read"))?
+            .map_err(|error| failure::of_session(path, &error))?;
+        self.context.task.monitor.recovered(SUBJECT);
+        while !self.has_reached_goal() {
+            match next_event(&mut session, self.next, path).await? {
+                Event::Records(batch) => self.send(batch, outlet).await?,
+                Event::Tail(tail) => match self.next {
+                    Some(next) => failure::check_sequence(path, next, tail)?,
+                    None => self.anchor(tail, outlet),
+                },
+            }
+        }
+        Ok(())
+    }
+
+    fn has_reached_goal(&self) -> bool {
+        self.next.zip(self.goal).is_some_and(|(next, goal)| next >= goal)
+    }
+
+    /// A recreated stream counts from 0 again, so an old offset could look valid in it.
+    async fn check_identity(&mut self) -> Result<()> {
+        let (name, path) = (&self.settings.stream, &self.partition.stream);
+        let prefix = name.to_string().parse().map_err(Error::fatal)?;
+        let listing =
+            self.basin.list_streams(ListStreamsInput::new().with_prefix(prefix).with_limit(1));
+        let listed = match listing.await {
+            Ok(page) => page.values.into_iter().find(|stream| stream.name == *name),
+            Err(error) if error.is_retryable() => return Err(failure::of_request(path, &error)),
+            Err(error) => {
+                tracing::info!("cannot list {path} ({error}), so its recreation may go unnoticed");
+                None
+            }
+        };
+        let Some(created) = listed.map(|stream| stream.created_at.to_string()) else {
+            return Ok(());
+        };
+        if self.partition.notes.get(CREATED_AT).is_some_and(|known| *known != created) {
+            return Err(failure::recreated(path));
+        }
+        Arc::make_mut(&mut self.partition).notes.insert(CREATED_AT.into(), created.into());
+        Ok(())
+    }
+
+    /// Where to read from. A start that is still open after this is fixed by S2's first answer, so
+    /// that records which expire meanwhile are no gap.
+    fn position(&mut self, tail: StreamPosition, outlet: &Outlet) -> Result<ReadFrom> {
+        let number = match (self.next, self.settings.start) {
+            (Some(number), _) | (None, Start::SeqNum(number)) => number,
+            (None, Start::Beginning) => return Ok(ReadFrom::SeqNum(0)),
+            (None, Start::TailOffset(count)) => {
+                return Ok(ReadFrom::SeqNum(tail.seq_num.saturating_sub(count)));
+            }
+            (None, Start::Timestamp(millis)) if millis <= tail.timestamp => {
+                return Ok(ReadFrom::Timestamp(millis));
+            }
+            (None, Start::Timestamp(millis)) if millis > now() => {
+                return Err(Error::fatal(format!(
+                    "start_from's timestamp {millis} is unwritten and in the future; it counts milliseconds"
+                )));
+            }
+            (None, Start::Tail | Start::Timestamp(_)) => tail.seq_num,
+        };
+        if number > tail.seq_num {
+            return Err(failure::unwritten(&self.partition.stream, number, tail.seq_num));
+        }
+        match (self.next, self.settings.start) {
+            (Some(_), _) => {}
+            // It cannot drift, and if it proves to be trimmed, correcting the config must be enough.
+            (None, Start::SeqNum(_)) if number < tail.seq_num => self.next = Some(number),
+            (None, _) => self.anchor(number, outlet),
+        }
+        Ok(ReadFrom::SeqNum(number))
+    }
+
+    fn anchor(&mut self, number: u64, outlet: &Outlet) {
+        tracing::info!("starting {} at sequence number {number}", self.partition);
+        self.next = Some(number);
+        outlet.send(Batch::empty(self.partition.clone(), self.checkpoint(number)));
+    }
+
+    fn checkpoint(&self, next: u64) -> Checkpoint {
+        let offset = Fields::from_iter([(SEQ_NUM.into(), next.into())]);
+        Checkpoint { offset: Some(offset), notes: self.partition.notes.clone() }
+    }
+
+    /// Sends the records that are in sequence, and fails at the first that is not.
+    async fn send(&mut self, batch: ReadBatch, outlet: &Outlet) -> Result<()> {
+        let (Some(first), Some(last)) = (batch.records.first(), batch.records.last()) else {
+            return Ok(());
+        };
+        let is_at_tail =
+            batch.tail.is_some_and(|tail| tail.seq_num.saturating_sub(1) <= last.seq_num);
+        let lag = if is_at_tail { 0 } else { now().saturating_sub(last.timestamp) };
+        self.context.task.monitor.set_lag(&self.partition.stream, lag.try_into().ok());
+        if self.next.is_none() {
+            self.anchor(first.seq_num, outlet);
+        }
+        let began = self.next.unwrap_or(first.seq_num);
+        let mut next = began;
+        let mut records = Vec::with_capacity(batch.records.len());
+        let in_sequence = batch.records.into_iter().try_for_each(|record| {
+            failure::check_sequence(&self.partition.stream, next, record.seq_num)?;
+            next = next.saturating_add(1);
+            // A command takes a number, so it is dropped only after the check.
+            records.extend((!record.is_command_record()).then(|| convert(record)));
+            Ok(())
+        });
+        if next > began {
+            let permit = outlet.budget.reserve(records.iter().map(Record::weight).sum()).await;
+            let empty = Batch::empty(self.partition.clone(), self.checkpoint(next));
+            outlet.send(Batch { records, permit, ..empty });
+            self.next = Some(next);
+            self.backoff.reset();
+        }
+        in_sequence
+    }
+}
+
+#[async_trait]
+impl Source for S2Source {
+    async fn read(&mut self, outlet: Outlet) -> Result<()> {
+        loop {
+            match self.follow(&outlet).await {
+                Err(error) if error.is_transient() => {
+                    self.context.task.monitor.retrying(SUBJECT, error)
+                }
+                outcome => return outcome,
+            }
+            self.backoff.wait().await;
+        }
+    }
+}
+
+/// The session keeps heartbeats to itself, yet a tail other than `next` is the only sign that every
+/// unread record has been trimmed.
+async fn next_event(session: &mut ReadSession, next: Option<u64>, path: &str) -> Result<Event> {
+    poll_fn(|context| match session.poll_next_unpin(context) {
+        Poll::Ready(Some(read)) => {
+            Poll::Ready(read.map(Event::Records).map_err(|error| failure::of_session(path, &error)))
+        }
+        Poll::Ready(None) => Poll::Ready(Err(Error::transient("the service ended the read"))),
+        Poll::Pending => match session.resume_seq_num() {
+            Some(tail) if session.is_caught_up() && Some(tail) != next => {
+                Poll::Ready(Ok(Event::Tail(tail)))
+            }
+            _ => Poll::Pending,
+        },
+    })
+    .await
+}
+
+fn convert(record: SequencedRecord) -> Record {
+    let header = |header: s2_sdk::types::Header| Header {
+        name: String::from_utf8_lossy(&header.name).into_owned(),
+        value: header.value,
+    };
+    Record {
+        timestamp: record.timestamp.try_into().ok(),
+        headers: record.headers.into_iter().map(header).collect(),
+        ..Record::new(record.body, Position::Index(record.seq_num))
+    }
+}
+
+fn now() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}
