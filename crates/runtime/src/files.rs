@@ -1,5 +1,7 @@
 //! Reads worker and connector files, and tells them apart by what they hold.
 
+mod feldera;
+
 use std::fmt;
 use std::path::Path;
 
@@ -42,15 +44,31 @@ fn parse(text: &str, stem: &str, problems: &mut Problems) -> Result<ConfigFile, 
     Ok(ConfigFile::Connector(config))
 }
 
-/// Reads a connector from Connect's create body or from the flat map.
+/// Reads a connector from Connect's create body, from the flat map or from Feldera's blocks.
 pub fn from_json(text: &str, problems: &mut Problems) -> Result<Config, String> {
     let mut members = members(text)?;
-    let Some(index) =
-        members.iter().position(|(name, value)| name == "config" && value.get().starts_with('{'))
-    else {
-        return Ok(flatten(members, problems));
+    if members.iter().any(|(name, value)| name == "transport" && value.get().starts_with('{')) {
+        return Err(
+            r#"is a lone Feldera block; put it inside {"input": ...} or {"output": ...}"#.into()
+        );
+    }
+    let mut take_object = |wanted: &str| {
+        let index = members
+            .iter()
+            .position(|(name, value)| name == wanted && value.get().starts_with('{'))?;
+        Some(members.remove(index).1)
     };
-    let mut config = flatten(self::members(members.remove(index).1.get())?, problems);
+    let inner = take_object("config");
+    let blocks: Vec<_> =
+        feldera::SIDES.into_iter().filter_map(|side| Some((side, take_object(side)?))).collect();
+    let mut config = match inner {
+        Some(inner) => flatten(self::members(inner.get())?, problems),
+        None if blocks.is_empty() => return Ok(flatten(members, problems)),
+        None => Config::default(),
+    };
+    if !blocks.is_empty() {
+        config = feldera::spell(&blocks, config, problems);
+    }
     // What the REST API returns for a connector can be saved and used as it is.
     members.retain(|(name, _)| name != "tasks" && name != "type");
     for (member, value) in flatten(members, problems).values() {
@@ -114,8 +132,7 @@ fn flatten(members: Vec<(String, Box<RawValue>)>, problems: &mut Problems) -> Co
                 Ok(text) => entries.push((name, text)),
                 Err(error) => problems.error(&name, format!("is not valid text: {error}")),
             },
-            // Credentials are often pasted in as they are.
-            Some(b'{' | b'[') if !name.ends_with(".json") => {
+            Some(b'{' | b'[') if !takes_json(&name) => {
                 problems
                     .error(&name, "found an object or array; expected a string, number or boolean");
             }
@@ -123,6 +140,11 @@ fn flatten(members: Vec<(String, Box<RawValue>)>, problems: &mut Problems) -> Co
         }
     }
     collect(entries, problems)
+}
+
+/// Whether a key's value is JSON text, and so may be pasted in as it is: credentials, or S2's start.
+fn takes_json(name: &str) -> bool {
+    [".json", ".start_from", ".start.from"].iter().any(|ending| name.ends_with(ending))
 }
 
 fn collect(entries: Vec<(String, String)>, problems: &mut Problems) -> Config {
