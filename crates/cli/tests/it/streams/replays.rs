@@ -1,0 +1,164 @@
+//! Crashes and replays leave each record in the stream once.
+
+use std::ops::Range;
+
+use offtake_testkit::conformance::{self, ORDERS};
+use offtake_testkit::kinesis::Stream;
+use offtake_testkit::orders::Audit;
+use offtake_testkit::pubsub::{Message, Subscription};
+use serde_json::{Value, json};
+
+use super::support::{JetStream, S2Stream, bare, rows, s2_to_nats, saboteur};
+use crate::{ALONE, with_connector};
+
+const SHARE: u64 = 500;
+const TOTAL: u64 = 10 * SHARE;
+
+fn a_row_a_message(target: &JetStream) -> Value {
+    target.destination(rows(json!({
+        "output.format.update_format": "raw",
+        "output.format.buffer_size_records": 1,
+        "tasks.max": 2,
+    })))
+}
+
+/// Kills the worker ten times, each as soon as it has stored something new.
+async fn ten_kills(connector: Value, target: &JetStream, feed: impl AsyncFn(Range<u64>)) {
+    let sandbox = with_connector(&connector);
+    for round in 0..10 {
+        feed(round * SHARE..(round + 1) * SHARE).await;
+        let before = target.count().await;
+        let mut worker = sandbox.start(ALONE);
+        worker.until("progress", async |_| target.count().await > before).await;
+        worker.kill().await;
+    }
+    let mut worker = sandbox.start(ALONE);
+    worker.until("the rest", async |_| target.count().await >= TOTAL).await;
+    worker.kill().await;
+    sandbox.catch_up(ALONE).await.success();
+    let audit = Audit::of(0..TOTAL, target.order_ids().await);
+    assert_eq!((audit.lost, audit.repeated), (0, 0));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs s2 and nats"]
+async fn ten_kills_from_s2() {
+    let (source, target) = (S2Stream::shared().await, JetStream::shared().await);
+    ten_kills(source.connector(a_row_a_message(&target)), &target, async |ids| {
+        source.put_orders(ids).await
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs nats"]
+async fn ten_kills_from_kinesis() {
+    let (source, target) = (Stream::local(3).await, JetStream::shared().await);
+    ten_kills(source.connector(a_row_a_message(&target)), &target, async |ids| {
+        source.put_orders(ids).await
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs pubsub and nats"]
+async fn ten_kills_from_pubsub() {
+    let (source, target) = (Subscription::shared().await, JetStream::shared().await);
+    ten_kills(source.connector(a_row_a_message(&target)), &target, async |ids| {
+        source.publish_orders(ids).await
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs pubsub and nats"]
+async fn a_redelivered_pubsub_message_keeps_its_id_under_another_count() {
+    let (source, target) = (Subscription::shared().await, JetStream::shared().await);
+    source.publish_orders(0..50).await;
+    let unacknowledged =
+        saboteur(
+            &target.url,
+            |frame| if frame.contains(r#""seq":"#) { String::new() } else { frame },
+        )
+        .await;
+    let deaf = with_connector(
+        &source
+            .connector(target.destination(bare(json!({"destination.nats.url": unacknowledged})))),
+    );
+    deaf.write("w.properties", "task.shutdown.graceful.timeout.ms=0");
+    let mut worker = deaf.start(&["w.properties", "c.json"]);
+    worker.until("the orders", async |_| target.count().await == 50).await;
+    worker.terminate().await.failure(1, &["still unconfirmed"]);
+
+    source.publish_orders(50..60).await;
+    let sandbox = with_connector(&source.connector(target.destination(bare(json!({})))));
+    let all = json!({source.path(): "60"});
+    let mut worker = sandbox.start(ALONE);
+    worker
+        .until("redelivery", async |_| {
+            sandbox.offsets().await.iter().any(|row| row["value"] == all)
+        })
+        .await;
+    Audit::of(0..60, target.order_ids().await).assert_exactly_once();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs s2 and nats"]
+async fn a_whole_replay_is_stored_again_only_without_ids() {
+    let source = S2Stream::shared().await;
+    source.put_orders(0..20).await;
+    for (message_id, stored) in [("content_hash", 20), ("none", 40)] {
+        let target = JetStream::shared().await;
+        for _ in 0..2 {
+            let fresh =
+                s2_to_nats(&source, &target, json!({"destination.nats.message_id": message_id}));
+            fresh.catch_up(ALONE).await.success();
+        }
+        assert_eq!(target.count().await, stored);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs s2, pubsub and nats"]
+async fn equal_payloads_of_other_records_shards_tasks_and_connectors_are_all_kept() {
+    let (kinesis, pubsub, target) =
+        (Stream::local(4).await, Subscription::shared().await, JetStream::shared().await);
+    let (s2, other_s2) =
+        (S2Stream::holding(&["{}"; 20]).await, S2Stream::holding(&["{}"; 20]).await);
+    for key in 0..20 {
+        kinesis.put(&key.to_string(), b"{}").await;
+        pubsub.publish(vec![Message::new(b"{}", &[])]).await;
+    }
+    let named = |name| offtake_testkit::merged(a_row_a_message(&target), json!({"name": name}));
+    let connectors = [
+        kinesis.connector(named("a")),
+        kinesis.connector(named("b")),
+        pubsub.connector(named("a")),
+        s2.connector(named("a")),
+        s2.connector(named("b")),
+        other_s2.connector(named("a")),
+    ];
+    for connector in connectors {
+        let expected = target.count().await + 20;
+        let sandbox = with_connector(&connector);
+        sandbox.start(ALONE).until("20 more", async |_| target.count().await == expected).await;
+    }
+    assert_eq!(target.texts().await, ["{}\n"; 120]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs nats"]
+async fn nats_conforms_exactly_once_at_a_record_a_message_and_loses_nothing_packed() {
+    for (seed, owners, is_packed) in [(1, 1, false), (2, 2, false), (3, 2, true)] {
+        let target = JetStream::shared().await;
+        let mut config = target.destination(json!({}));
+        if is_packed {
+            config = rows(config);
+            config["output.format.update_format"] = "raw".into();
+            config["output.value.field"] = Value::Null;
+        }
+        conformance::run(conformance::plan(&[offtake_nats::NATS], &config), owners, seed).await;
+        let audit = Audit::of(ORDERS, target.order_ids().await);
+        if is_packed { audit.assert_at_least_once() } else { audit.assert_exactly_once() }
+    }
+}
