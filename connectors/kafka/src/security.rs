@@ -1,10 +1,8 @@
 //! Java's security settings, for librdkafka. A setting is honoured or refused, never dropped.
 
 mod jaas;
-mod jks;
 pub mod msk;
 mod sasl;
-mod stores;
 mod tls;
 
 use offtake_core::config::{Config, Key, Problems};

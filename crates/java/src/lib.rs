@@ -1,5 +1,9 @@
 //! The parts of Java's library that Connect's configs and output depend on.
 
+mod date;
+pub mod keystore;
+pub mod number;
 mod pattern;
 
+pub use date::{DAY, DateFormat};
 pub use pattern::{Pattern, Replacement};

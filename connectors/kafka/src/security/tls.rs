@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use offtake_core::config::{Config, Key, Problems, text};
+use offtake_java::keystore::{Passwords, Store};
 
-use super::stores::{Passwords, Store};
 use crate::settings::ClientSettings;
 
 const TRUST_FILE: Key =

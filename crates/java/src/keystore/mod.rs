@@ -1,5 +1,7 @@
 //! Key and trust stores in any of Java's formats, told apart by their content.
 
+mod jks;
+
 use std::sync::OnceLock;
 
 use base64::Engine;
@@ -9,8 +11,6 @@ use openssl::pkcs12::Pkcs12;
 use openssl::pkey::{PKey, Private};
 use openssl::provider::Provider;
 use openssl::x509::X509;
-
-use super::jks;
 
 const DAMAGED: &str = "holds a damaged key or certificate";
 
