@@ -9,6 +9,7 @@ pub mod avro;
 mod backoff;
 mod bad_records;
 mod budget;
+pub mod cluster;
 pub mod config;
 mod destination;
 pub mod entries;
@@ -35,7 +36,7 @@ pub use offset::{Changes, Checkpoint, Committed, Fields, OffsetRow, Offsets, Slo
 pub use record::{Header, Partition, Position, Record};
 pub use source::{Ack, Batch, Outlet, Source, SourceContext, SourcePlan, SourcePlugin};
 pub use step::{Cut, Parcel, Step};
-pub use store::{MemoryStore, OffsetStore};
+pub use store::{MemoryStore, OffsetStore, TopicRecords};
 pub use task::{Alarm, TaskContext};
 
 /// Locks a mutex even if a panic poisoned it, so that one task's panic does not spread to others.

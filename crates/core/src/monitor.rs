@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -34,6 +34,7 @@ pub struct Monitor {
     pub gaps: Counter,
     troubles: Mutex<BTreeMap<String, String>>,
     lag_ms: Mutex<BTreeMap<String, i64>>,
+    topics: Mutex<BTreeSet<String>>,
 }
 
 impl Monitor {
@@ -90,6 +91,20 @@ impl Monitor {
             Some(millis) => lags.insert(partition.to_owned(), millis),
             None => lags.remove(partition),
         };
+    }
+
+    pub fn wrote_to<'a>(&self, topics: impl Iterator<Item = &'a str>) {
+        let mut known = lock(&self.topics);
+        for topic in topics {
+            if !known.contains(topic) {
+                known.insert(topic.to_owned());
+            }
+        }
+    }
+
+    /// The topics written since the last call.
+    pub fn take_topics(&self) -> BTreeSet<String> {
+        std::mem::take(&mut lock(&self.topics))
     }
 
     pub fn lags(&self) -> BTreeMap<String, i64> {

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use async_trait::async_trait;
 
 use crate::entries::Entries;
-use crate::{Changes, Offsets, Result, lock};
+use crate::{Changes, Error, Offsets, Result, lock};
 
 /// Where committed offsets are kept.
 #[async_trait]
@@ -14,6 +14,22 @@ pub trait OffsetStore: Send + Sync {
 
     /// Returns once `changes` would survive a crash.
     async fn save(&self, connector: &str, changes: &Changes) -> Result<()>;
+
+    /// For a store that is a Kafka topic: what a transaction must write in place of `save`.
+    fn records_for(&self, _connector: &str, _changes: &Changes) -> Result<TopicRecords> {
+        Err(Error::fatal(
+            "exactly-once delivery needs offsets in a topic; set offset.storage.topic",
+        ))
+    }
+
+    /// Told after such a transaction has committed.
+    async fn committed_elsewhere(&self, _connector: &str, _changes: &Changes) {}
+}
+
+pub struct TopicRecords {
+    pub topic: String,
+    /// Keys, with their values or `None` for a tombstone.
+    pub records: Vec<(Vec<u8>, Option<Vec<u8>>)>,
 }
 
 /// A store that lasts as long as the process, for previews.

@@ -1,6 +1,6 @@
 //! The keys that every connector and worker has, whatever its plugins.
 
-use offtake_core::config::{Key, NAME, TOPIC};
+use offtake_core::config::{EXACTLY_ONCE, Key, NAME, TOPIC};
 
 const MAX: i64 = i32::MAX as i64;
 
@@ -32,6 +32,13 @@ pub const RETRY_CAP: Key = Key::int(
 )
 .or("10000");
 
+pub const EXACTLY_ONCE_SUPPORT: Key = Key::choice(
+    "exactly.once.support",
+    &["requested", "required"],
+    "`required` refuses the config unless each record is delivered exactly once.",
+)
+.or("requested");
+
 pub const CONNECTOR: &[Key] = &[
     NAME,
     CLASS,
@@ -49,17 +56,11 @@ pub const CONNECTOR: &[Key] = &[
     Key::text("config.action.reload", "References are resolved each time the connector starts.")
         .no_effect(),
     Key::text("connector.plugin.version", "Each plugin has one version.").no_effect(),
-    Key::text("exactly.once.support", "Delivery to Kafka is at least once.")
-        .or("requested")
-        .refused(),
-    Key::text("transaction.boundary", "Delivery to Kafka uses no transactions.")
-        .also(&["transaction.boundary.interval.ms"])
-        .no_effect(),
+    EXACTLY_ONCE_SUPPORT,
     Key::text(
         "offsets.storage.topic",
-        "A standalone worker keeps offsets in a file, as in Connect.",
-    )
-    .no_effect(),
+        "A topic for this connector's offsets, on the cluster that its producer writes to.",
+    ),
 ];
 
 pub const OFFSETS_FILE: Key = Key::path(
@@ -85,6 +86,43 @@ pub const PROVIDERS: Key = Key::list(
     "The names of the providers that `${name:path:key}` references may use.",
 );
 
+pub const TRACK_TOPICS: Key =
+    Key::flag("topic.tracking.enable", true, "Remember which topics each connector has written.");
+pub const ALLOW_TOPIC_RESET: Key =
+    Key::flag("topic.tracking.allow.reset", true, "Let the REST API forget a connector's topics.");
+pub const ALLOWED_PATHS: Key = Key::list(
+    "rest.allowed.paths",
+    "The folders in which a config that came over REST may read and write files. By default there are none.",
+);
+pub const LISTENERS: Key = Key::list("listeners", "The REST API's addresses, as `http://host:port` or `https://host:port`. No host means every interface.").or("http://127.0.0.1:8083");
+pub const ADMIN_LISTENERS: Key =
+    Key::list("admin.listeners", "Serve `/admin` at these addresses instead. Empty turns it off.");
+pub const ADVERTISED_HOST: Key =
+    Key::text("rest.advertised.host.name", "The host in this worker's id.");
+pub const ADVERTISED_PORT: Key =
+    Key::int("rest.advertised.port", 1, 65535, "The port in this worker's id.");
+pub const ALLOWED_HOSTS: Key = Key::list(
+    "rest.allowed.hosts",
+    "Further `Host` names to accept from clients on this machine, such as a sidecar proxy's.",
+);
+pub const EXTENSIONS: Key = Key::list(
+    "rest.extension.classes",
+    "Connect's BasicAuthSecurityRestExtension turns Basic authentication on.",
+);
+pub const LOGIN_CONFIG: Key = Key::path(
+    "java.security.auth.login.config",
+    "The JAAS file for Basic authentication, unless `KAFKA_OPTS` names it.",
+);
+pub const ALLOWED_ORIGINS: Key = Key::list(
+    "access.control.allow.origin",
+    "The web origins whose pages may call the API, or `*`.",
+);
+pub const ALLOWED_METHODS: Key =
+    Key::list("access.control.allow.methods", "The methods that those pages may use.")
+        .or("GET,POST,HEAD");
+pub const RESPONSE_HEADERS: Key =
+    Key::text("response.http.headers.config", "Add headers in a proxy; remove it.").refused();
+
 pub const WORKER: &[Key] = &[
     OFFSETS_FILE,
     FLUSH_INTERVAL,
@@ -96,15 +134,27 @@ pub const WORKER: &[Key] = &[
         .no_effect(),
     Key::family("internal.", "Offsets are always schemaless JSON.").no_effect(),
     Key::family("metric", "Java's metrics do not exist here.").no_effect(),
-    Key::text("exactly.once.source.support", "Delivery to Kafka is at least once.")
-        .or("disabled")
-        .refused(),
-    Key::family("topic.", "Topics are neither created nor tracked.").no_effect(),
-    Key::family("listeners", "This worker has no REST API.")
-        .also(&["rest.", "admin.listeners", "access.control."])
+    EXACTLY_ONCE,
+    TRACK_TOPICS,
+    ALLOW_TOPIC_RESET,
+    ALLOWED_PATHS,
+    LISTENERS,
+    ADMIN_LISTENERS,
+    ADVERTISED_HOST,
+    ADVERTISED_PORT,
+    ALLOWED_HOSTS,
+    EXTENSIONS,
+    LOGIN_CONFIG,
+    ALLOWED_ORIGINS,
+    ALLOWED_METHODS,
+    RESPONSE_HEADERS,
+    Key::family(
+        "listeners.https.",
+        "`ssl.*` settings for HTTPS listeners, in place of the unprefixed ones.",
+    )
+    .also(&["admin.listeners.https."]),
+    Key::text("rest.advertised.listener", "Workers never call one another.")
+        .also(&["rest.port", "rest.host.name"])
         .no_effect(),
-    Key::text("group.id", "It belongs to a distributed worker.").no_effect(),
-    Key::family("offset.storage.", "It belongs to a distributed worker.")
-        .also(&["config.storage.", "status.storage."])
-        .no_effect(),
+    Key::family("inter.worker.", "Workers never call one another.").no_effect(),
 ];

@@ -1,8 +1,10 @@
 //! Runs connectors: checks their configs, supervises their tasks and keeps a standalone worker's state.
 
+mod confine;
 pub mod dead_letters;
 pub mod encode;
 pub mod files;
+pub mod herder;
 pub mod keys;
 mod planner;
 mod preview;

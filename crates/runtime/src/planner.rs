@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use offtake_core::config::{self, Config, Key, NAME, Problems, TOPIC};
-use offtake_core::{DestinationPlan, DestinationPlugin, SourcePlan, SourcePlugin};
+use offtake_core::config::{self, Config, EXACTLY_ONCE, Key, NAME, Problems, TOPIC};
+use offtake_core::{DestinationPlan, DestinationPlugin, Medium, SourcePlan, SourcePlugin};
 use offtake_format::{Encoder, Target};
 
 use crate::references::Providers;
-use crate::{dead_letters, keys};
+use crate::{confine, dead_letters, keys};
 
 /// The sources and destinations that a binary has.
 #[derive(Clone, Copy)]
@@ -39,7 +39,12 @@ impl Plugins {
 /// A connector whose config has passed every check that needs no network.
 pub struct ConnectorPlan {
     pub name: Arc<str>,
+    /// With its references resolved.
+    pub config: Config,
+    pub topic: String,
     pub task_count: u32,
+    /// Whether records and offsets go to Kafka in one transaction.
+    pub is_transactional: bool,
     pub source: Arc<dyn SourcePlan>,
     pub encoder: Arc<dyn Encoder>,
     pub destination: Arc<dyn DestinationPlan>,
@@ -71,7 +76,32 @@ impl Planner {
 
     /// References are resolved anew at each call. `None` if any error was reported.
     pub fn plan(&self, config: &Config, problems: &mut Problems) -> Option<ConnectorPlan> {
-        let config = &self.providers.resolve(config, problems);
+        self.plan_resolved(&self.providers.resolve(config, problems), problems)
+    }
+
+    /// As `plan`, for a config that came over REST: it may use only the providers that the worker
+    /// lists, and only files in the folders that the worker allows.
+    pub fn plan_confined(&self, config: &Config, problems: &mut Problems) -> Option<ConnectorPlan> {
+        let config = self.providers.resolve_declared(config, problems);
+        let plugins = self.plugins;
+        let of_plugins = plugins
+            .sources
+            .iter()
+            .map(|plugin| plugin.keys)
+            .chain(plugins.destinations.iter().map(|plugin| plugin.keys));
+        let keys: Vec<_> =
+            Plugins::common_keys().chain(offtake_rows::KEYS).chain(of_plugins.flatten()).collect();
+        let mut outside = Problems::default();
+        confine::check(&config, &keys, &self.worker, &mut outside);
+        if outside.has_errors() {
+            // Planning would read those files.
+            problems.absorb("", outside);
+            return None;
+        }
+        self.plan_resolved(&config, problems)
+    }
+
+    fn plan_resolved(&self, config: &Config, problems: &mut Problems) -> Option<ConnectorPlan> {
         let source = self.choose_source(config, problems);
         let destination = self.choose_destination(config, problems);
         self.check_keys(config, source, destination, problems);
@@ -83,7 +113,13 @@ impl Planner {
         let destination =
             destination.and_then(|plugin| (plugin.plan)(config, &self.worker, problems));
         let bad_records = dead_letters::Policy::plan(self, config, problems);
+        let medium = destination.as_ref().map(|plan| plan.medium());
         let source = source?;
+        let source = source
+            .clone()
+            .for_converters()
+            .filter(|_| self.converts(config, medium))
+            .unwrap_or(source);
         if source.keeps_key_order()
             && let Some((key, how)) = destination.as_ref().and_then(|plan| plan.reorders())
         {
@@ -92,11 +128,14 @@ impl Planner {
         let target = Target {
             shape: source.shape(),
             // Without a destination the output keys can still be checked, by the most lenient rules.
-            medium: destination.as_ref().map_or(offtake_core::Medium::Kafka, |plan| plan.medium()),
+            medium: medium.unwrap_or(Medium::Kafka),
             topic: config.text(&TOPIC).unwrap_or(name),
         };
         let plan = ConnectorPlan {
             name: name.into(),
+            config: config.clone(),
+            topic: target.topic.to_owned(),
+            is_transactional: self.check_exactly_once(config, &*source, target.medium, problems),
             task_count: config.int::<u32>(&keys::TASKS).min(source.max_tasks()),
             encoder: match offtake_rows::applies(config) {
                 true => offtake_rows::plan(config, target, problems)?,
@@ -109,6 +148,44 @@ impl Planner {
             retry_cap: config.millis(&keys::RETRY_CAP),
         };
         (!problems.has_errors()).then_some(plan)
+    }
+
+    /// Whether Connect's converters produce the connector's values.
+    fn converts(&self, config: &Config, medium: Option<Medium>) -> bool {
+        use offtake_format::keys::{OUTPUT, VALUE_CONVERTER};
+        let has_output_mode =
+            offtake_rows::applies(config) || OUTPUT.iter().any(|key| config.raw(key).is_some());
+        medium == Some(Medium::Kafka)
+            && !has_output_mode
+            && [config, &self.worker].iter().any(|config| config.is_set(&VALUE_CONVERTER))
+    }
+
+    /// Whether the connector uses Kafka's transactions.
+    fn check_exactly_once(
+        &self,
+        config: &Config,
+        source: &dyn SourcePlan,
+        medium: Medium,
+        problems: &mut Problems,
+    ) -> bool {
+        let is_transactional =
+            medium == Medium::Kafka && self.worker.choice(&EXACTLY_ONCE) == "enabled";
+        if config.choice(&keys::EXACTLY_ONCE_SUPPORT) == "required" && medium != Medium::Table {
+            let obstacle = match medium {
+                // A source whose partition is null has no position to resume from.
+                Medium::Kafka if source.check_offset(None, None).is_ok() => {
+                    "this source can redeliver a message that a transaction has committed"
+                }
+                Medium::Kafka if is_transactional => return true,
+                Medium::Kafka => "the worker's exactly.once.source.support is not enabled",
+                _ => "this destination has no transactions",
+            };
+            problems.error(
+                keys::EXACTLY_ONCE_SUPPORT.name,
+                format!("is required, but {obstacle}; change that, or set it to requested"),
+            );
+        }
+        is_transactional
     }
 
     fn choose_source(

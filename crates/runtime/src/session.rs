@@ -6,9 +6,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use offtake_core::{
-    Batch, Budget, Destination, Error, Outlet, Parcel, Receipt, Result, Source, SourceContext,
-    Step, TaskContext,
+    Batch, Budget, Destination, Error, Medium, Outlet, Parcel, Receipt, Result, Source,
+    SourceContext, Step, TaskContext,
 };
 use offtake_format::Encoder;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -18,6 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use crate::encode::{Claim, encode};
+use crate::herder::Tenure;
 use crate::{ConnectorPlan, TaskOptions};
 
 /// What the task's status calls the run itself, when it has to be started again.
@@ -35,6 +37,7 @@ pub struct Session<'a> {
     pub plan: &'a ConnectorPlan,
     pub options: &'a TaskOptions,
     pub context: TaskContext,
+    pub tenure: Option<&'a Tenure>,
     pub budget: Budget,
     /// Stop reading, and finish what is in flight.
     pub drain: CancellationToken,
@@ -55,6 +58,7 @@ impl Session<'_> {
         let mut source = None;
         let ending = tokio::select! {
             biased;
+            Some(error) = OptionFuture::from(self.tenure.map(Tenure::lost)) => Err(error),
             ending = self.flow(&mut *destination, &mut source) => ending,
             error = self.context.alarm.raised() => Err(error),
             error = self.grace_runs_out() => Err(error),
@@ -85,6 +89,8 @@ impl Session<'_> {
     ) -> Result<Ending> {
         let opening = async {
             let offsets = destination.recover().await?;
+            // A stalled task may have fenced its successor just now, and must not go on to write.
+            OptionFuture::from(self.tenure.map(Tenure::prove)).await.transpose()?;
             let last_batch =
                 offsets.values().map(|committed| committed.batch_id).max().unwrap_or(0);
             let context = SourceContext {
@@ -165,6 +171,15 @@ impl Session<'_> {
                 .bytes_out
                 .add(step.parcels.iter().map(|parcel| parcel.messages.bytes.len()).sum());
             monitor.steps.add(1);
+            if self.plan.destination.medium() == Medium::Kafka {
+                let mut last = None;
+                let topics = step
+                    .messages()
+                    .map(|(_, message)| message.topic.as_deref().unwrap_or(&self.plan.topic));
+                monitor.wrote_to(topics.filter(|topic| {
+                    !last.replace(*topic).is_some_and(|last| std::ptr::eq(last, *topic))
+                }));
+            }
         }
         Ok(())
     }

@@ -2,15 +2,19 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::FutureExt;
 use offtake_core::config::Config;
-use offtake_core::{Alarm, Backoff, Budget, Error, Monitor, OffsetStore, Result, TaskContext};
+use offtake_core::{
+    Alarm, Backoff, Budget, Error, ErrorKind, Monitor, OffsetStore, Result, TaskContext,
+};
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::Instrument;
 
+use crate::herder::Tenure;
 use crate::session::{self, Ending, Session};
 use crate::{ConnectorPlan, keys};
 
@@ -81,6 +85,7 @@ pub struct Task {
     pub id: u32,
     pub monitor: Arc<Monitor>,
     pub budget: Budget,
+    has_claimed: Arc<AtomicBool>,
     paused: watch::Sender<bool>,
     state: watch::Receiver<TaskState>,
     stop: CancellationToken,
@@ -89,12 +94,23 @@ pub struct Task {
 
 impl Task {
     pub fn spawn(plan: Arc<ConnectorPlan>, id: u32, options: TaskOptions, paused: bool) -> Self {
+        Self::spawn_under(None, plan, id, options, paused)
+    }
+
+    pub(crate) fn spawn_under(
+        tenure: Option<Tenure>,
+        plan: Arc<ConnectorPlan>,
+        id: u32,
+        options: TaskOptions,
+        paused: bool,
+    ) -> Self {
         let (state_sender, state) =
             watch::channel(if paused { TaskState::Paused } else { TaskState::Running });
         let stop = CancellationToken::new();
         let task = Self {
             id,
             monitor: Arc::default(),
+            has_claimed: Arc::default(),
             budget: Budget::new(plan.budget),
             paused: watch::Sender::new(paused),
             state,
@@ -106,6 +122,8 @@ impl Task {
             plan,
             id,
             options,
+            tenure,
+            has_claimed: task.has_claimed.clone(),
             monitor: task.monitor.clone(),
             budget: task.budget.clone(),
             paused: task.paused.subscribe(),
@@ -120,8 +138,13 @@ impl Task {
         self.state.borrow().clone()
     }
 
+    /// Whether it has yet to take over from its previous owner.
+    pub(crate) fn is_waiting(&self) -> bool {
+        matches!(self.state(), TaskState::Running) && !self.has_claimed.load(Ordering::Relaxed)
+    }
+
     pub fn set_paused(&self, paused: bool) {
-        self.paused.send_replace(paused);
+        self.paused.send_if_modified(|current| std::mem::replace(current, paused) != paused);
     }
 
     /// Resolves once the task has caught up, stopped or failed.
@@ -149,6 +172,8 @@ struct Supervisor {
     options: TaskOptions,
     monitor: Arc<Monitor>,
     budget: Budget,
+    tenure: Option<Tenure>,
+    has_claimed: Arc<AtomicBool>,
     paused: watch::Receiver<bool>,
     state: watch::Sender<TaskState>,
     stop: CancellationToken,
@@ -156,6 +181,7 @@ struct Supervisor {
 
 impl Supervisor {
     async fn run(self) {
+        tracing::info!("starting");
         let panicked = |_| {
             Err(Error::fatal("the task panicked; this is a bug, please report it with the log"))
         };
@@ -180,7 +206,7 @@ impl Supervisor {
             match outcome {
                 Ok(Ending::CaughtUp) => return Ok(TaskState::CaughtUp),
                 Ok(Ending::Interrupted) => {}
-                Err(error) if error.is_transient() && !self.stop.is_cancelled() => {
+                Err(error) if self.may_pass(&error) && !self.stop.is_cancelled() => {
                     if self.monitor.steps.get() > steps {
                         backoff.reset();
                     }
@@ -196,12 +222,29 @@ impl Supervisor {
         Ok(TaskState::Stopped)
     }
 
+    /// In a cluster, a stalled former owner can fence the rightful one, which must then go on.
+    fn may_pass(&self, error: &Error) -> bool {
+        error.is_transient()
+            || (error.kind == ErrorKind::Fenced
+                && self.tenure.as_ref().is_some_and(|tenure| tenure.has_peers))
+    }
+
     async fn run_session(&self) -> Result<Ending> {
+        let mut context = self.options.context(&self.plan, self.id, &self.monitor);
+        if let Some(tenure) = &self.tenure {
+            context.store = tenure.guard(context.store);
+            tokio::select! {
+                claimed = tenure.claim() => claimed?,
+                () = self.interrupted() => return Ok(Ending::Interrupted),
+            }
+            self.has_claimed.store(true, Ordering::Relaxed);
+        }
         let drain = self.stop.child_token();
         let session = Session {
             plan: &self.plan,
             options: &self.options,
-            context: self.options.context(&self.plan, self.id, &self.monitor),
+            context,
+            tenure: self.tenure.as_ref(),
             budget: self.budget.clone(),
             drain: drain.clone(),
             stop: self.stop.clone(),

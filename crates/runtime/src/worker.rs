@@ -22,7 +22,7 @@ impl Worker {
     pub async fn start(&mut self, plan: ConnectorPlan) {
         // A failed drain is logged, and the new tasks resume from what it did commit.
         let _ = self.stop(&plan.name).await;
-        tracing::info!(connector = &*plan.name, tasks = plan.task_count, "starting");
+
         let plan = Arc::new(plan);
         let tasks = (0..plan.task_count)
             .map(|id| Task::spawn(plan.clone(), id, self.options.clone(), false));

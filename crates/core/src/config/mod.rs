@@ -25,6 +25,14 @@ pub const TOPIC: Key = Key::text(
     "The topic to write, and the envelope's `topic`. Required for Kafka; elsewhere it defaults to the connector's name.",
 );
 
+/// The worker's switch for Kafka transactions, which the runtime and the destination both obey.
+pub const EXACTLY_ONCE: Key = Key::choice(
+    "exactly.once.source.support",
+    &["disabled", "preparing", "enabled"],
+    "`enabled` commits records and offsets to Kafka in one transaction.",
+)
+.or("disabled");
+
 /// Text that must reach no log or error. It has no `Display`, and its `Debug` hides it.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Secret(String);
@@ -137,6 +145,13 @@ impl Config {
                 .collect(),
             concealed: self.concealed.iter().filter_map(strip).collect(),
         }
+    }
+
+    /// The entries whose keys start with one of `prefixes`.
+    pub fn with_prefixes(&self, prefixes: &[&str]) -> Self {
+        let mut chosen = self.clone();
+        chosen.values.retain(|name, _| prefixes.iter().any(|prefix| name.starts_with(prefix)));
+        chosen
     }
 
     /// Lays `other` over this config.

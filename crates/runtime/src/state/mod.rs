@@ -2,6 +2,7 @@
 
 mod java_map;
 mod offset_file;
+mod solo;
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use self::offset_file::Codec;
 pub use self::offset_file::OffsetFile;
+pub use self::solo::{Solo, stored_connectors};
 use crate::keys;
 
 const OFFSETS: &str = "offsets.json";

@@ -1,0 +1,222 @@
+//! What a cluster's workers agree on, as a log of events and the view that it adds up to.
+//! A standalone worker is a cluster of one.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use crate::config::Config;
+use crate::{OffsetStore, Result};
+
+/// How many requests a view keeps for a worker that has not looked yet.
+const REQUESTS_KEPT: usize = 1024;
+
+#[async_trait]
+pub trait Cluster: Send + Sync {
+    fn me(&self) -> &Member;
+
+    fn view(&self) -> watch::Receiver<View>;
+
+    /// Returns once the view holds every event that was appended before the call, by any worker.
+    async fn catch_up(&self) -> Result<()>;
+
+    /// Returns once the events are durable and in this worker's view.
+    async fn append(&self, events: Vec<Event>) -> Result<()>;
+
+    /// `false` while the others may have given this worker up for dead.
+    fn is_in_touch(&self) -> bool {
+        true
+    }
+
+    /// Tells the others that this worker's tasks are free.
+    async fn leave(&self) {}
+}
+
+/// Finds the offset store of a connector whose destination has none of its own.
+pub trait OffsetStores: Send + Sync {
+    fn for_connector(&self, config: &Config) -> Result<Arc<dyn OffsetStore>>;
+}
+
+impl OffsetStores for Arc<dyn OffsetStore> {
+    fn for_connector(&self, _: &Config) -> Result<Arc<dyn OffsetStore>> {
+        Ok(self.clone())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Member {
+    /// New at each start of the process.
+    pub id: String,
+    /// The advertised `host:port`, by which statuses name it.
+    pub worker_id: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Target {
+    #[default]
+    Started,
+    Paused,
+    Stopped,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum State {
+    Unassigned,
+    Running,
+    Paused,
+    Failed,
+    Restarting,
+    Stopped,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    pub state: State,
+    /// Why it failed, or what it is retrying.
+    pub trace: Option<String>,
+    pub worker_id: String,
+    /// The revision of the config that it runs.
+    pub generation: u64,
+}
+
+/// A connector, or with a number one of its tasks.
+pub type StatusKey = (String, Option<u32>);
+
+/// For each connector, the member that runs each of its tasks.
+pub type Assignment = BTreeMap<String, Vec<String>>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Connector {
+    /// With its references unresolved.
+    pub config: Config,
+    /// Rises whenever the config is written.
+    pub revision: u64,
+}
+
+/// Which transactional ids may be in use, and the revision whose tasks have fenced all earlier ones.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Fencing {
+    pub task_count: u32,
+    pub revision: Option<u64>,
+}
+
+/// Something for the workers that are running now to do once.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Request {
+    Restart { connector: String, tasks: Restart },
+    LogLevel { logger: String, level: String },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Restart {
+    NoTasks,
+    FailedTasks,
+    AllTasks,
+    Task(u32),
+}
+
+/// In each, `None` deletes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    Config(String, Option<Config>),
+    Target(String, Option<Target>),
+    Fenced(String, Fencing),
+    Request(Request),
+    Status(StatusKey, Option<Status>),
+    /// A topic that the connector writes, with the task that first did.
+    Topic {
+        connector: String,
+        topic: String,
+        task: Option<u32>,
+    },
+    Assignment(Assignment),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct View {
+    pub connectors: BTreeMap<String, Connector>,
+    targets: BTreeMap<String, Target>,
+    pub fencing: BTreeMap<String, Fencing>,
+    /// Numbered from 1 in this process.
+    pub requests: VecDeque<(u64, Request)>,
+    pub statuses: BTreeMap<StatusKey, Status>,
+    pub topics: BTreeMap<String, BTreeSet<String>>,
+    pub assignment: Assignment,
+    /// The first one leads, which means that it writes the assignment.
+    pub members: Vec<Member>,
+}
+
+impl View {
+    /// `position` is the event's place in its log.
+    pub fn apply(&mut self, event: Event, position: u64) {
+        match event {
+            Event::Config(name, config) => {
+                set(
+                    &mut self.connectors,
+                    name,
+                    config.map(|config| Connector { config, revision: position }),
+                );
+            }
+            Event::Target(name, target) => set(&mut self.targets, name, target),
+            Event::Fenced(name, fencing) => {
+                let known = self.fencing.entry(name).or_default();
+                // A stalled task may report on its round after a later round has finished.
+                if fencing.revision.is_none() || fencing.revision >= known.revision {
+                    *known = fencing;
+                }
+            }
+            Event::Request(request) => {
+                self.requests.push_back((self.last_request() + 1, request));
+                if self.requests.len() > REQUESTS_KEPT {
+                    self.requests.pop_front();
+                }
+            }
+            Event::Status(key, status) => set(&mut self.statuses, key, status),
+            Event::Topic { connector, topic, task } => {
+                let topics = self.topics.entry(connector).or_default();
+                match task {
+                    Some(_) => topics.insert(topic),
+                    None => topics.remove(&topic),
+                };
+            }
+            Event::Assignment(assignment) => self.assignment = assignment,
+        }
+    }
+
+    pub fn target(&self, connector: &str) -> Target {
+        self.targets.get(connector).copied().unwrap_or_default()
+    }
+
+    pub fn last_request(&self) -> u64 {
+        self.requests.back().map_or(0, |(number, _)| *number)
+    }
+
+    pub fn owner(&self, connector: &str, task: u32) -> Option<&str> {
+        self.assignment.get(connector)?.get(task as usize).map(String::as_str)
+    }
+
+    pub fn task_statuses(&self, connector: &str) -> impl Iterator<Item = (u32, &Status)> + use<'_> {
+        let tasks = (connector.to_owned(), Some(0))..=(connector.to_owned(), Some(u32::MAX));
+        self.statuses.range(tasks).filter_map(|((_, task), status)| Some(((*task)?, status)))
+    }
+
+    /// The tasks that a live worker reports as running, and so may still commit.
+    pub fn busy_tasks(&self, connector: &str) -> impl Iterator<Item = (u32, &Status)> + use<'_> {
+        let is_live =
+            |worker_id: &str| self.members.iter().any(|member| member.worker_id == worker_id);
+        self.task_statuses(connector)
+            .filter(move |(_, status)| status.state == State::Running && is_live(&status.worker_id))
+    }
+}
+
+fn set<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) {
+    match value {
+        Some(value) => map.insert(key, value),
+        None => map.remove(&key),
+    };
+}

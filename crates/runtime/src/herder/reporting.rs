@@ -1,0 +1,128 @@
+//! Works out what this worker has to tell the cluster.
+
+use std::collections::BTreeMap;
+
+use offtake_core::cluster::{Event, State, Status, StatusKey, Target, View};
+
+use super::hosting::Hosting;
+use super::{Setup, balance};
+use crate::{TaskState, keys};
+
+/// The events that would bring `view` up to date.
+pub fn news(hosting: &Hosting, setup: &Setup, view: &View, is_closing: bool) -> Vec<Event> {
+    let me = setup.cluster.me();
+    if !setup.cluster.is_in_touch() {
+        return Vec::new();
+    }
+    let mut report =
+        Report { worker_id: &me.worker_id, statuses: BTreeMap::new(), events: Vec::new() };
+    // What this worker once reported and no longer runs is free, unless a namesake reported it.
+    let has_namesake =
+        view.members.iter().any(|other| other.worker_id == me.worker_id && other != me);
+    for (key, _) in view.statuses.iter().filter(|(key, status)| {
+        status.worker_id == me.worker_id && !has_namesake && (key.1.is_some() || is_closing)
+    }) {
+        report.set(key.clone(), State::Unassigned, None, 0);
+    }
+    if view.members.first() == Some(me) && !is_closing {
+        report.as_leader(hosting, view);
+    }
+    report.own_tasks(hosting, setup, view);
+    let changed = report
+        .statuses
+        .into_iter()
+        .filter(|(key, status)| view.statuses.get(key) != status.as_ref());
+    changed.map(|(key, status)| Event::Status(key, status)).chain(report.events).collect()
+}
+
+struct Report<'a> {
+    worker_id: &'a str,
+    statuses: BTreeMap<StatusKey, Option<Status>>,
+    events: Vec<Event>,
+}
+
+impl Report<'_> {
+    fn set(&mut self, key: StatusKey, state: State, trace: Option<String>, generation: u64) {
+        self.statuses.insert(
+            key,
+            Some(Status { state, trace, worker_id: self.worker_id.to_owned(), generation }),
+        );
+    }
+
+    fn own_tasks(&mut self, hosting: &Hosting, setup: &Setup, view: &View) {
+        let me = Some(setup.cluster.me().id.as_str());
+        for (name, planned) in &hosting.plans {
+            let Err(error) = &planned.runnable else { continue };
+            // The leader could plan it, and this machine lacks something, such as a file.
+            for id in (0..)
+                .map_while(|id| view.owner(name, id).map(|owner| (id, owner)))
+                .filter(|(_, owner)| Some(*owner) == me)
+                .map(|(id, _)| id)
+            {
+                self.set(
+                    (name.clone(), Some(id)),
+                    State::Failed,
+                    Some(error.to_string()),
+                    planned.revision,
+                );
+            }
+        }
+        for ((name, id), hosted) in &hosting.tasks {
+            let key = (name.clone(), Some(*id));
+            // Its next owner waits for this worker to give it up, and must not be contradicted after.
+            let is_taken = view.statuses.get(&key).is_some_and(|status| {
+                status.worker_id != self.worker_id
+                    && (view.owner(name, *id) != me || hosted.task.is_waiting())
+            });
+            let (state, trace) = match hosted.task.state() {
+                _ if is_taken => continue,
+                TaskState::Failed(error) => (State::Failed, Some(error.to_string())),
+                TaskState::Paused => (State::Paused, None),
+                _ => (State::Running, hosted.task.monitor.trouble()),
+            };
+            self.set(key, state, trace, hosted.revision);
+            let topics =
+                hosted.task.monitor.take_topics().into_iter().filter(|topic| {
+                    view.topics.get(name).is_none_or(|known| !known.contains(topic))
+                });
+            if setup.planner.worker.flag(&keys::TRACK_TOPICS) && !hosted.is_leaving {
+                self.events.extend(topics.map(|topic| Event::Topic {
+                    connector: name.clone(),
+                    topic,
+                    task: Some(*id),
+                }));
+            }
+        }
+    }
+
+    fn as_leader(&mut self, hosting: &Hosting, view: &View) {
+        for (name, planned) in &hosting.plans {
+            let (state, trace) = match (&planned.runnable, view.target(name)) {
+                (_, Target::Stopped) => (State::Stopped, None),
+                (Err(error), _) => (State::Failed, Some(error.to_string())),
+                (_, Target::Paused) => (State::Paused, None),
+                (_, Target::Started) => (State::Running, None),
+            };
+            self.set((name.clone(), None), state, trace, 0);
+        }
+        for (key @ (name, task), _) in &view.statuses {
+            let is_gone = match task {
+                Some(id) => {
+                    *id >= hosting.task_count(name, view)
+                        && view.busy_tasks(name).all(|(busy, _)| busy != *id)
+                }
+                None => !view.connectors.contains_key(name),
+            };
+            if is_gone {
+                self.statuses.insert(key.clone(), None);
+            }
+        }
+        let counts =
+            view.connectors.keys().map(|name| (name.as_str(), hosting.task_count(name, view)));
+        let members: Vec<_> = view.members.iter().map(|member| member.id.as_str()).collect();
+        let assignment = balance::assign(counts, &members, &view.assignment);
+        if assignment != view.assignment {
+            self.events.push(Event::Assignment(assignment));
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! A task's right to run: proved against the cluster's log before it may fence anyone.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::future::try_join_all;
+use offtake_core::cluster::{Cluster, Event, Fencing, View};
+use offtake_core::{
+    Changes, Error, MemoryStore, OffsetStore, Offsets, Result, TaskContext, TopicRecords,
+};
+use tokio::time::{sleep, timeout};
+
+use super::Setup;
+use crate::{ConnectorPlan, TaskOptions};
+
+/// What a predecessor may need for its last commit, beyond the grace period.
+const HANDOVER_MARGIN: Duration = Duration::from_secs(10);
+const TOUCH_POLL: Duration = Duration::from_millis(200);
+
+pub struct Tenure {
+    cluster: Arc<dyn Cluster>,
+    plan: Arc<ConnectorPlan>,
+    task_id: u32,
+    revision: u64,
+    options: TaskOptions,
+    pub has_peers: bool,
+}
+
+impl Tenure {
+    pub(super) fn new(
+        setup: &Setup,
+        plan: Arc<ConnectorPlan>,
+        task_id: u32,
+        revision: u64,
+    ) -> Self {
+        Self {
+            cluster: setup.cluster.clone(),
+            plan,
+            task_id,
+            revision,
+            options: setup.options.clone(),
+            has_peers: setup.has_peers,
+        }
+    }
+
+    /// Waits until this task may open its destination.
+    pub async fn claim(&self) -> Result<()> {
+        self.prove().await?;
+        // This wait only spares repeats; safety rests on fencing. So it may run out.
+        let (name, me) = (&self.plan.name, &self.cluster.me().worker_id);
+        let is_clear = |view: &View| {
+            view.busy_tasks(name).all(|(id, status)| {
+                status.worker_id == *me
+                    || (id != self.task_id && status.generation >= self.revision)
+            })
+        };
+        let _ =
+            timeout(self.options.grace + HANDOVER_MARGIN, self.cluster.view().wait_for(is_clear))
+                .await;
+        if self.plan.is_transactional {
+            self.fence_earlier_revisions().await?;
+        }
+        self.prove().await
+    }
+
+    /// Checks, against everything written so far, that this is still the task's owner and config.
+    pub async fn prove(&self) -> Result<()> {
+        self.cluster.catch_up().await?;
+        let view = self.cluster.view();
+        let view = view.borrow();
+        let is_current = view
+            .connectors
+            .get(&*self.plan.name)
+            .is_some_and(|connector| connector.revision == self.revision);
+        let is_mine = view.owner(&self.plan.name, self.task_id) == Some(&self.cluster.me().id);
+        match is_current && is_mine && self.cluster.is_in_touch() {
+            true => Ok(()),
+            false => {
+                Err(Error::transient("waiting for the cluster to confirm this task's assignment"))
+            }
+        }
+    }
+
+    /// Resolves when another worker may have taken over without waiting for this one.
+    pub async fn lost(&self) -> Error {
+        if !self.has_peers {
+            std::future::pending::<()>().await;
+        }
+        while self.cluster.is_in_touch() {
+            sleep(TOUCH_POLL).await;
+        }
+        out_of_touch()
+    }
+
+    /// Wraps `store` so that a task whose assignment is lost saves nothing.
+    pub fn guard(&self, store: Arc<dyn OffsetStore>) -> Arc<dyn OffsetStore> {
+        Arc::new(Guarded { store, cluster: self.cluster.clone() })
+    }
+
+    /// A new config may deal partitions out differently, so no task reads offsets until task 0 has
+    /// fenced the producer of every task that came before.
+    async fn fence_earlier_revisions(&self) -> Result<()> {
+        let name = &*self.plan.name;
+        let known = |view: &View| view.fencing.get(name).copied().unwrap_or_default();
+        let earlier = known(&self.cluster.view().borrow());
+        if self.task_id == 0 && earlier.revision != Some(self.revision) {
+            fence(&self.plan, &self.options, earlier.task_count.max(self.plan.task_count)).await?;
+            let done = Fencing { task_count: self.plan.task_count, revision: Some(self.revision) };
+            self.cluster.append(vec![Event::Fenced(name.to_owned(), done)]).await?;
+        }
+        let mut view = self.cluster.view();
+        match timeout(
+            HANDOVER_MARGIN,
+            view.wait_for(|view| known(view).revision >= Some(self.revision)),
+        )
+        .await
+        {
+            Ok(_) => Ok(()),
+            Err(_) => {
+                Err(Error::transient("waiting for task 0 to fence the connector's earlier tasks"))
+            }
+        }
+    }
+}
+
+/// Shuts out whoever runs the connector's first `task_count` tasks, by recovering in their place.
+pub async fn fence(plan: &ConnectorPlan, options: &TaskOptions, task_count: u32) -> Result<()> {
+    let fence_one = async |task_id| {
+        let context = options.context(plan, task_id, &Arc::default());
+        let context = TaskContext { store: Arc::new(MemoryStore::default()), ..context };
+        let mut destination = plan.destination.open(&context, &plan.encoder.framing()).await?;
+        let fenced = destination.recover().await;
+        fenced.and(destination.close().await)
+    };
+    try_join_all((0..task_count).map(fence_one)).await.map(drop)
+}
+
+fn out_of_touch() -> Error {
+    Error::fenced("this worker lost touch with its group, so another may be running the task")
+}
+
+struct Guarded {
+    store: Arc<dyn OffsetStore>,
+    cluster: Arc<dyn Cluster>,
+}
+
+#[async_trait]
+impl OffsetStore for Guarded {
+    async fn load(&self, connector: &str) -> Result<Offsets> {
+        self.store.load(connector).await
+    }
+
+    async fn save(&self, connector: &str, changes: &Changes) -> Result<()> {
+        self.cluster.is_in_touch().then_some(()).ok_or_else(out_of_touch)?;
+        self.store.save(connector, changes).await
+    }
+
+    fn records_for(&self, connector: &str, changes: &Changes) -> Result<TopicRecords> {
+        self.cluster.is_in_touch().then_some(()).ok_or_else(out_of_touch)?;
+        self.store.records_for(connector, changes)
+    }
+
+    async fn committed_elsewhere(&self, connector: &str, changes: &Changes) {
+        self.store.committed_elsewhere(connector, changes).await;
+    }
+}
