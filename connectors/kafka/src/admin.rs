@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use offtake_core::{Error, Result};
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier};
-use rdkafka::client::ClientContext;
-use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::error::RDKafkaErrorCode as Code;
+
+use crate::context::Context;
 
 use crate::security::msk;
 use crate::settings::ClientSettings;
@@ -14,40 +14,37 @@ use crate::settings::ClientSettings;
 const PATIENCE: Duration = Duration::from_secs(2);
 const CREATION_PATIENCE: Duration = Duration::from_secs(15);
 
-/// The producer meets the same faults and reports them.
-struct Quiet;
-
-impl ClientContext for Quiet {
-    fn log(&self, _: RDKafkaLogLevel, _: &str, _: &str) {}
-    fn error(&self, _: KafkaError, _: &str) {}
-}
-
 /// The crate's admin client never serves a request for a token, so it cannot log in to MSK.
 pub fn is_available(settings: &ClientSettings) -> bool {
     settings.get(msk::LOGIN_PROPERTY).is_none()
 }
 
-fn connect(settings: &ClientSettings) -> Result<AdminClient<Quiet>> {
+fn connect(settings: &ClientSettings) -> Result<AdminClient<Context>> {
     if !is_available(settings) {
         return Err(Error::fatal("topics cannot be managed over MSK IAM; create them beforehand"));
     }
     let mut settings = settings.clone();
     settings.set("allow.auto.create.topics", false);
-    settings.create(Quiet)
+    settings.create(Context::default())
 }
 
-/// The topic's size limit, if the topic exists and we may ask.
-pub async fn max_message_bytes(settings: &ClientSettings, topic: &str) -> Option<u64> {
+/// One of the topic's configs, if the topic exists and we may ask.
+pub async fn topic_setting(settings: &ClientSettings, topic: &str, name: &str) -> Option<String> {
     let admin = connect(settings).ok()?;
     let options = AdminOptions::new().request_timeout(Some(PATIENCE));
     let described = admin.describe_configs(&[ResourceSpecifier::Topic(topic)], &options).await;
     // Dropping a client joins its threads.
     tokio::task::spawn_blocking(move || drop(admin));
-    described.ok()?.pop()?.ok()?.get("max.message.bytes")?.value.as_ref()?.parse().ok()
+    described.ok()?.pop()?.ok()?.get(name)?.value.clone()
 }
 
 /// Succeeds as well if the topic exists, whatever its settings and whether or not we may create it.
-pub async fn create_topic(settings: &ClientSettings, topic: &NewTopic<'_>) -> Result<()> {
+/// `keys` names the config keys that describe it.
+pub async fn create_topic(
+    settings: &ClientSettings,
+    topic: &NewTopic<'_>,
+    keys: &'static str,
+) -> Result<()> {
     let admin = connect(settings)?;
     let options = AdminOptions::new()
         .request_timeout(Some(CREATION_PATIENCE))
@@ -70,7 +67,7 @@ pub async fn create_topic(settings: &ClientSettings, topic: &NewTopic<'_>) -> Re
             | Code::InvalidPartitions
             | Code::InvalidConfig
             | Code::InvalidRequest
-            | Code::PolicyViolation => "correct the topic.creation.* settings",
+            | Code::PolicyViolation => &format!("correct the {keys} settings"),
             Code::InvalidTopic => "correct its name",
             _ => return Err(Error::transient(format!("{cause}; check the brokers and admin.*"))),
         };

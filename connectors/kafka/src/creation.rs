@@ -148,7 +148,7 @@ impl Creator {
     pub async fn ensure(&mut self, topic: &str) -> Result<()> {
         if !self.existing.contains(topic) {
             let new = self.creation.new_topic(topic)?;
-            let create = || admin::create_topic(&self.creation.admin, &new);
+            let create = || admin::create_topic(&self.creation.admin, &new, "topic.creation.*");
             self.monitor.retry("topic creation", create).await?;
             self.existing.insert(topic.to_owned());
         }

@@ -1,24 +1,37 @@
-//! The Kafka destination, on librdkafka, configured with the Java client's settings.
+//! Kafka as a destination, as an offset store and as a cluster's coordinator. All on librdkafka,
+//! configured with the Java client's settings.
 
 mod admin;
+mod cluster;
+mod context;
 mod creation;
+mod internal;
 mod producer;
 mod security;
 mod settings;
 mod sink;
+mod transaction;
+mod writer;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use offtake_core::config::{Config, Key, Problems, TOPIC};
+use offtake_core::config::{Config, EXACTLY_ONCE, Key, Problems, TOPIC};
 use offtake_core::{
     AtLeastOnce, Destination, DestinationPlan, DestinationPlugin, Framing, Medium, Result,
     TaskContext,
 };
 
+pub use crate::cluster::KafkaCluster;
 use crate::creation::{Creation, Creator};
-use crate::settings::{BOOTSTRAP_SERVERS, ClientSettings, Role};
+use crate::internal::keys;
+pub use crate::internal::keys::check_distributed;
+pub use crate::internal::{Connection, TopicStores, cluster_id};
+use crate::settings::BOOTSTRAP_SERVERS;
+pub use crate::settings::{ClientSettings, Role, read_key_stores};
 use crate::sink::KafkaSink;
+use crate::transaction::Transactions;
+use crate::writer::Writer;
 
 pub const KAFKA: DestinationPlugin = DestinationPlugin {
     name: "kafka",
@@ -32,7 +45,12 @@ pub const KAFKA: DestinationPlugin = DestinationPlugin {
             "admin.override.",
             "Java admin client settings, laid over the worker's `admin.*`.",
         ),
-        Key::family("consumer.override.", "A source connector has no consumer.").no_effect(),
+        Key::family(
+            "consumer.override.",
+            "Java consumer settings, for reading the connector's own offsets topic.",
+        ),
+        transaction::BOUNDARY,
+        transaction::INTERVAL,
         creation::SETTINGS,
     ],
     worker_keys: &[
@@ -48,12 +66,28 @@ pub const KAFKA: DestinationPlugin = DestinationPlugin {
             "sasl.",
             "SASL settings, for clients that do not set their own `security.protocol`.",
         ),
-        Key::family("consumer.", "Source connectors have no consumer.").no_effect(),
+        Key::family(
+            "consumer.",
+            "Java consumer settings, for reading connectors' own offsets topics.",
+        ),
+        keys::GROUP,
+        keys::CONFIG_TOPIC,
+        keys::STATUS_TOPIC,
+        keys::OFFSET_TOPIC,
+        keys::TOPIC_SETTINGS,
+        keys::CREATE_TOPICS,
+        keys::SESSION_TIMEOUT,
+        keys::HEARTBEAT,
+        keys::REBALANCE_TIMEOUT,
+        keys::REBALANCE_DELAY,
         creation::ENABLE,
         settings::OVERRIDE_POLICY,
         settings::OVERRIDE_ALLOWLIST,
     ],
-    check_worker: settings::check_worker,
+    check_worker: |worker, problems| {
+        settings::check_worker(worker, problems);
+        keys::check_worker(worker, problems);
+    },
     plan,
 };
 
@@ -62,6 +96,7 @@ struct KafkaPlan {
     producer: ClientSettings,
     admin: ClientSettings,
     creation: Option<Arc<Creation>>,
+    transactions: Option<Transactions>,
 }
 
 fn plan(
@@ -79,7 +114,11 @@ fn plan(
     }
     let admin = admin?;
     let creation = Creation::plan(config, worker, &admin, problems);
-    Some(Arc::new(KafkaPlan { topic: topic?, producer: producer?, admin, creation }))
+    ClientSettings::plan(Role::Consumer, config, worker, problems);
+    let producer = producer?;
+    let transactions = (worker.choice(&EXACTLY_ONCE) == "enabled")
+        .then(|| Transactions::plan(config, worker, &producer, problems));
+    Some(Arc::new(KafkaPlan { topic: topic?, producer, admin, creation, transactions }))
 }
 
 const TOPIC_RULE: &str = "a topic name: up to 249 ASCII letters, digits, '.', '_' and '-'";
@@ -102,13 +141,21 @@ impl DestinationPlan for KafkaPlan {
             format!("connector-producer-{}-{}", task.connector, task.task_id),
         );
         // The broker refuses a batch whole, so only a record that is too large by itself may exceed its limit.
-        let existing = admin::max_message_bytes(&self.admin, &self.topic).await;
+        let existing = admin::topic_setting(&self.admin, &self.topic, "max.message.bytes")
+            .await
+            .and_then(|limit| limit.parse().ok());
         let planned = self.creation.as_ref().and_then(|creation| creation.max_message_bytes());
         for limit in existing.into_iter().chain(planned) {
             settings.cap("batch.size", limit);
         }
         let creator = self.creation.clone().map(|plan| Creator::new(plan, task.monitor.clone()));
-        let sink = KafkaSink::open(&settings, &self.topic, creator, task)?;
-        Ok(Box::new(AtLeastOnce::new(sink, task)))
+        self.transactions
+            .iter()
+            .for_each(|transactions| transactions.configure(&mut settings, task));
+        let writer = Writer::open(&settings, &self.topic, creator, task)?;
+        Ok(match &self.transactions {
+            Some(transactions) => transactions.open(writer, task),
+            None => Box::new(AtLeastOnce::new(KafkaSink::new(writer), task)),
+        })
     }
 }

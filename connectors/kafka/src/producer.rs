@@ -13,12 +13,14 @@ use rdkafka::producer::{
 };
 use tokio::sync::oneshot;
 
+use crate::context::without_duration;
 use crate::security::msk::msk_iam_tokens;
 use crate::settings::ClientSettings;
 
 const SUBJECT: &str = "kafka";
 /// How long Kafka may leave messages unconfirmed before the task's status says so.
 const STALL: Duration = Duration::from_secs(10);
+const ABORT_PATIENCE: Duration = Duration::from_secs(2);
 const QUEUE_FULL_PAUSE: Duration = Duration::from_millis(2);
 
 /// The messages of a group that Kafka did not take, by the numbers they were sent with.
@@ -62,8 +64,9 @@ impl ClientContext for Reports {
     fn error(&self, error: KafkaError, reason: &str) {
         let _in_task = self.span.enter();
         // Durations are cut so that one cause logs once.
-        let cause = reason.split(" (after ").next().unwrap_or(reason);
+        let cause = without_duration(reason);
         match error.rdkafka_error_code() {
+            Some(Code::Fatal) if reason.contains("fenced") => self.task.alarm.raise(fenced()),
             Some(Code::Fatal) => self
                 .task
                 .alarm
@@ -93,6 +96,21 @@ impl ProducerContext for Reports {
     }
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum Phase {
+    /// Fences every earlier producer of this transactional id, and settles its last transaction.
+    Init,
+    Begin,
+    Commit,
+    Abort,
+}
+
+fn fenced() -> Error {
+    Error::fenced(
+        "another worker has started this task and taken over its transactional id; run only one, or use a cluster",
+    )
+}
+
 pub struct Producer {
     client: ThreadedProducer<Reports>,
     next_group: Mutex<u32>,
@@ -113,6 +131,52 @@ impl Producer {
         *next = next.wrapping_add(1);
         self.client.context().update(*next, |_| {});
         Group { client: &self.client, id: *next, size: 0 }
+    }
+
+    /// Takes a transaction through one phase. A call that merely timed out is repeated, because only
+    /// that can tell how a commit went.
+    pub async fn transact(&self, phase: Phase) -> Result<()> {
+        let monitor = &self.client.context().task.monitor;
+        loop {
+            let client = self.client.clone();
+            let call = move || match phase {
+                Phase::Init => client.init_transactions(STALL),
+                Phase::Begin => client.begin_transaction(),
+                Phase::Commit => client.commit_transaction(STALL),
+                Phase::Abort => client.abort_transaction(STALL),
+            };
+            let error = match tokio::task::spawn_blocking(call).await? {
+                Ok(()) => break,
+                Err(error) => error,
+            };
+            let code = match &error {
+                KafkaError::Transaction(cause) if !cause.is_retriable() => {
+                    self.client.client().fatal_error().map_or(cause.code(), |(code, _)| code)
+                }
+                _ => {
+                    monitor.retrying("transaction", format!("{phase:?} has no answer from Kafka"));
+                    continue;
+                }
+            };
+            return Err(match code {
+                Code::Fenced | Code::ProducerFenced => fenced(),
+                Code::TransactionalIdAuthorizationFailed => Error::fatal(
+                    "grant this producer Write and Describe on the transactional ids <group.id>-<connector>-<task>",
+                ),
+                Code::InvalidTransactionTimeout => Error::fatal(
+                    "transaction.boundary.interval.ms is too long for the broker's transaction.max.timeout.ms; lower it",
+                ),
+                _ => Error::transient(format!("Kafka's transaction failed: {error}")),
+            });
+        }
+        monitor.recovered("transaction");
+        Ok(())
+    }
+
+    /// If this fails, the next owner's start or the broker's timeout aborts it.
+    pub async fn abort_if_open(&self) {
+        let client = self.client.clone();
+        let _ = tokio::task::spawn_blocking(move || client.abort_transaction(ABORT_PATIENCE)).await;
     }
 
     /// Drops what is still queued, so that it cannot arrive after a successor's records.

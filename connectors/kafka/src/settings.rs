@@ -128,6 +128,24 @@ const OTHERS: &[Key] = &[
         ])
         .no_effect(),
     Key::family("compression.", "Each codec uses its default level.").no_effect(),
+    Key::family("fetch.", "It concerns sink connectors.")
+        .also(&[
+            "max.poll.",
+            "max.partition.",
+            "auto.",
+            "enable.auto.",
+            "group.",
+            "session.",
+            "heartbeat.",
+            "isolation.",
+            "partition.assignment.",
+            "allow.auto.",
+            "check.crcs",
+            "exclude.",
+        ])
+        .no_effect(),
+    Key::text("transaction.timeout.ms", "It is 60 s more than the transaction interval.")
+        .no_effect(),
     Key::family("partitioner.a", TUNING).no_effect(),
     Key::family("metric", "Java's metrics do not exist here.").no_effect(),
 ];
@@ -135,6 +153,7 @@ const OTHERS: &[Key] = &[
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     Producer,
+    Consumer,
     Admin,
 }
 
@@ -142,6 +161,7 @@ impl Role {
     fn prefix(self) -> &'static str {
         match self {
             Self::Producer => "producer.",
+            Self::Consumer => "consumer.",
             Self::Admin => "admin.",
         }
     }
@@ -149,6 +169,7 @@ impl Role {
     fn override_prefixes(self) -> &'static [&'static str] {
         match self {
             Self::Producer => &["producer.override.", "destination.kafka."],
+            Self::Consumer => &["consumer.override."],
             Self::Admin => &["admin.override."],
         }
     }
@@ -173,7 +194,7 @@ impl ClientSettings {
         }
         let mut java = layers(role, config, worker);
         let has_own_security = !security::inherited(&java).values().is_empty();
-        if role == Role::Admin && !java.is_set(&security::PROTOCOL) {
+        if role != Role::Producer && !java.is_set(&security::PROTOCOL) {
             // With no settings of its own, it must reach the cluster that the producer writes to.
             let own = java;
             java = layers(Role::Producer, config, worker);
@@ -278,7 +299,8 @@ impl ClientSettings {
     }
 }
 
-fn layers(role: Role, config: &Config, worker: &Config) -> Config {
+/// The client's Java settings: the worker's, and the connector's over them.
+pub fn layers(role: Role, config: &Config, worker: &Config) -> Config {
     let mut java = worker.under(role.prefix());
     for prefix in role.override_prefixes() {
         java.extend(config.under(prefix));
@@ -286,15 +308,33 @@ fn layers(role: Role, config: &Config, worker: &Config) -> Config {
     java
 }
 
+/// Opens the stores that `ssl.*` settings name, as PEM: the key with its chain, and the trusted certificates.
+pub fn read_key_stores(
+    java: &Config,
+    problems: &mut Problems,
+) -> (Option<(String, String)>, Option<String>) {
+    config::check(java, &security::keys().collect::<Vec<_>>(), problems);
+    let (mut java, mut settings) = (java.clone(), ClientSettings::default());
+    java.set(security::PROTOCOL.name, "SSL");
+    security::translate(&java, &mut settings, problems);
+    let mut take = |name| settings.properties.remove(name);
+    (take("ssl.key.pem").zip(take("ssl.certificate.pem")), take("ssl.ca.pem"))
+}
+
 pub fn check_worker(worker: &Config, problems: &mut Problems) {
     check_servers(worker, problems);
-    check_layer(&security::inherited(worker), "", problems);
+    let mut unprefixed = security::inherited(worker);
+    // That one is for the REST API.
+    unprefixed.remove("ssl.client.auth");
+    check_layer(&unprefixed, "", problems);
     if worker.is_set(&security::PROTOCOL) {
         ClientSettings::of_worker(Role::Admin, worker, problems);
     }
-    for role in [Role::Producer, Role::Admin] {
+    for role in [Role::Producer, Role::Consumer, Role::Admin] {
         let mut layer = worker.under(role.prefix());
-        layer.remove("listeners");
+        for for_the_api in layer.with_prefixes(&["listeners"]).values().keys() {
+            layer.remove(for_the_api);
+        }
         check_layer(&layer, role.prefix(), problems);
     }
 }

@@ -1,0 +1,226 @@
+//! The clients that internal topics share, and the creating and checking of those topics.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use offtake_core::config::{Config, Key, Problems};
+use offtake_core::{Error, Result, blocking};
+use rdkafka::admin::{NewTopic, TopicReplication};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::producer::FutureProducer;
+use rdkafka::{Offset, TopicPartitionList};
+
+use super::keys;
+use crate::admin;
+use crate::context::Context;
+use crate::settings::{ClientSettings, Role};
+
+pub const TIMEOUT: Duration = Duration::from_secs(10);
+const COMPACT: (&str, &str) = ("cleanup.policy", "compact");
+
+#[derive(Clone)]
+pub struct InternalTopic {
+    pub name: String,
+    partitions: i32,
+    replicas: i32,
+    settings: Config,
+    /// Configs must have one order, so their topic must have one partition.
+    is_single: bool,
+    may_create: bool,
+}
+
+impl InternalTopic {
+    pub fn of_worker(worker: &Config, key: &Key) -> Self {
+        let mut settings = worker.under(key.name.trim_end_matches("topic"));
+        let is_single = *key == keys::CONFIG_TOPIC;
+        let partitions = match key {
+            _ if is_single => 1,
+            _ if settings.is_set(&keys::PARTITIONS) => settings.int(&keys::PARTITIONS),
+            key if *key == keys::STATUS_TOPIC => 5,
+            _ => 25,
+        };
+        let replicas = settings.int(&keys::REPLICAS);
+        for own in ["topic", "file.filename", keys::PARTITIONS.name, keys::REPLICAS.name] {
+            settings.remove(own);
+        }
+        settings.set(COMPACT.0, COMPACT.1);
+        let name = worker.string(key).unwrap_or_default();
+        Self {
+            name,
+            partitions,
+            replicas,
+            settings,
+            is_single,
+            may_create: worker.flag(&keys::CREATE_TOPICS),
+        }
+    }
+}
+
+pub struct Connection {
+    pub consumer: ClientSettings,
+    admin: ClientSettings,
+    pub(super) producer: FutureProducer<Context>,
+    /// Reads uncommitted, so that the ends it finds lie past any open transaction.
+    scout: Arc<BaseConsumer<Context>>,
+}
+
+impl Connection {
+    /// Nothing is contacted yet.
+    pub(crate) fn new(
+        mut producer: ClientSettings,
+        mut consumer: ClientSettings,
+        admin: ClientSettings,
+    ) -> Result<Arc<Self>> {
+        // A write that its worker has given up on must not land much later.
+        producer.set("message.timeout.ms", TIMEOUT.as_millis());
+        producer.set("linger.ms", 0);
+        producer.set("acks", "all");
+        producer.set("partitioner", "murmur2_random");
+        producer.set("allow.auto.create.topics", false);
+        consumer.set("enable.auto.commit", false);
+        let mut scout = consumer.clone();
+        scout.set("isolation.level", "read_uncommitted");
+        Ok(Arc::new(Self {
+            producer: producer.create(Context::default())?,
+            scout: Arc::new(scout.create(Context::default())?),
+            consumer,
+            admin,
+        }))
+    }
+
+    /// With the worker's own, unprefixed settings.
+    pub fn of_worker(worker: &Config) -> Result<Arc<Self>> {
+        Self::new(
+            own_settings(Role::Producer, worker)?,
+            own_settings(Role::Consumer, worker)?,
+            own_settings(Role::Admin, worker)?,
+        )
+    }
+
+    /// Creates the topic if it is missing, checks it, and returns its number of partitions.
+    pub async fn ensure(&self, topic: &InternalTopic) -> Result<i32> {
+        let name = &topic.name;
+        let mut partitions = self.partitions(name).await?;
+        if partitions == 0 {
+            if !topic.may_create {
+                return Err(Error::fatal(format!(
+                    "topic {name} does not exist; create it with cleanup.policy=compact, or set {}=true",
+                    keys::CREATE_TOPICS.name
+                )));
+            }
+            let mut new =
+                NewTopic::new(name, topic.partitions, TopicReplication::Fixed(topic.replicas));
+            new.config = topic
+                .settings
+                .values()
+                .iter()
+                .map(|(key, value)| (key.as_str(), value.trim()))
+                .collect();
+            admin::create_topic(&self.admin, &new, "*.storage.*").await?;
+            for _ in 0..100 {
+                partitions = self.partitions(name).await?;
+                if partitions > 0 {
+                    break;
+                }
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+        }
+        // As in Connect, a worker that may not look takes the topic on trust.
+        match admin::topic_setting(&self.admin, name, COMPACT.0).await {
+            Some(policy) if policy != COMPACT.1 => Err(Error::fatal(format!(
+                "topic {name} has cleanup.policy={policy}, which would delete the worker's state; set it to compact"
+            ))),
+            _ if partitions == 0 => {
+                Err(Error::transient(format!("topic {name} is still being created")))
+            }
+            _ if topic.is_single && partitions > 1 => Err(Error::fatal(format!(
+                "topic {name} has {partitions} partitions, and the config topic must have exactly one"
+            ))),
+            _ => Ok(partitions),
+        }
+    }
+
+    /// Zero if the topic does not exist.
+    async fn partitions(&self, topic: &str) -> Result<i32> {
+        let (scout, topic) = (self.scout.clone(), topic.to_owned());
+        blocking(move || {
+            let metadata = scout.fetch_metadata(Some(&topic), TIMEOUT);
+            // Nothing else reads this client's errors, and they say more than a timeout does.
+            let cause = std::iter::from_fn(|| scout.poll(Duration::ZERO)?.err())
+                .last()
+                .and(scout.context().last_error());
+            let metadata = metadata
+                .map_err(|error| cause.map_or_else(|| failure(&topic, &error), Error::transient))?;
+            let found = metadata.topics().first();
+            match found.and_then(|found| found.error()).map(Code::from) {
+                None => Ok(found.map_or(0, |found| found.partitions().len() as i32)),
+                Some(Code::UnknownTopicOrPartition) => Ok(0),
+                Some(code) => Err(failure(&topic, &KafkaError::MetadataFetch(code))),
+            }
+        })
+        .await
+    }
+
+    /// Each partition's `Offset::Beginning` or `Offset::End`.
+    pub(super) async fn bounds(
+        &self,
+        topic: &str,
+        partitions: i32,
+        which: Offset,
+    ) -> Result<Vec<i64>> {
+        let (scout, topic) = (self.scout.clone(), topic.to_owned());
+        blocking(move || {
+            while scout.poll(Duration::ZERO).is_some() {}
+            let mut asked = TopicPartitionList::new();
+            asked.add_partition_range(&topic, 0, partitions - 1);
+            let found =
+                asked.set_all_offsets(which).and_then(|()| scout.offsets_for_times(asked, TIMEOUT));
+            let found = found.map_err(|error| failure(&topic, &error))?;
+            let mut bounds = vec![None; partitions as usize];
+            for element in found.elements().iter().filter(|element| element.error().is_ok()) {
+                bounds[element.partition() as usize] =
+                    element.offset().to_raw().filter(|offset| *offset >= 0);
+            }
+            bounds.into_iter().collect::<Option<_>>().ok_or_else(|| {
+                Error::transient(format!("a partition of topic {topic} has no leader"))
+            })
+        })
+        .await
+    }
+}
+
+fn own_settings(role: Role, worker: &Config) -> Result<ClientSettings> {
+    // The worker's config has been checked already.
+    ClientSettings::of_worker(role, worker, &mut Problems::default())
+        .ok_or_else(|| Error::fatal("the worker has no bootstrap.servers"))
+}
+
+/// The id of the worker's Kafka cluster, as soon as that answers.
+pub async fn cluster_id(worker: &Config) -> Option<String> {
+    let client: Arc<BaseConsumer<Context>> =
+        Arc::new(own_settings(Role::Consumer, worker).ok()?.create(Context::default()).ok()?);
+    loop {
+        let client = client.clone();
+        let ask = move || {
+            while client.poll(Duration::ZERO).is_some() {}
+            Ok(client.client().fetch_cluster_id(TIMEOUT))
+        };
+        match blocking(ask).await.ok()? {
+            Some(id) => return Some(id),
+            None => tokio::time::sleep(TIMEOUT).await,
+        }
+    }
+}
+
+pub fn failure(topic: &str, error: &KafkaError) -> Error {
+    match error.rdkafka_error_code() {
+        Some(Code::TopicAuthorizationFailed) => Error::fatal(format!(
+            "Kafka denies access to topic {topic}; grant this worker Read and Write on it"
+        )),
+        Some(Code::MessageSizeTooLarge) => {
+            Error::fatal(format!("a record is too large for topic {topic}"))
+        }
+        _ => Error::transient(format!("cannot reach topic {topic}: {error}")),
+    }
+}

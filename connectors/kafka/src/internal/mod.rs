@@ -1,0 +1,10 @@
+//! Connect's internal topics: compacted logs that a worker reads whole and appends to.
+
+mod connection;
+pub mod keys;
+mod log;
+mod offsets;
+
+pub use self::connection::{Connection, InternalTopic, cluster_id};
+pub use self::log::{Entry, Log, Outgoing};
+pub use self::offsets::TopicStores;

@@ -1,0 +1,158 @@
+//! Offsets in a topic, as Connect keeps them.
+
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use offtake_core::cluster::OffsetStores;
+use offtake_core::config::{Config, EXACTLY_ONCE, Problems};
+use offtake_core::entries::Table;
+use offtake_core::{Changes, Error, OffsetStore, Offsets, Result, TopicRecords, lock};
+use tokio::sync::OnceCell;
+
+use super::{Connection, Entry, InternalTopic, Log, Outgoing, keys};
+use crate::settings::{BOOTSTRAP_SERVERS, ClientSettings, Role, layers};
+
+/// A worker's own store, and the topics that connectors choose instead.
+pub struct TopicStores {
+    worker: Config,
+    own: Arc<dyn OffsetStore>,
+}
+
+impl TopicStores {
+    pub fn new(worker: &Config, own: Arc<dyn OffsetStore>) -> Self {
+        Self { worker: worker.clone(), own }
+    }
+
+    /// Whether the connector's offsets are in a topic, its own or the worker's.
+    pub fn is_chosen(config: &Config, worker: &Config) -> bool {
+        config.get(keys::CONNECTOR_OFFSET_TOPIC).is_some() || worker.is_set(&keys::OFFSET_TOPIC)
+    }
+
+    /// The store for the worker's `offset.storage.topic`, if it has one.
+    pub fn of_worker(worker: &Config) -> Result<Option<Arc<dyn OffsetStore>>> {
+        worker
+            .is_set(&keys::OFFSET_TOPIC)
+            .then(|| Ok(Self::worker_topic(&Connection::of_worker(worker)?, worker)))
+            .transpose()
+    }
+
+    /// The store for the worker's `offset.storage.topic`.
+    pub fn worker_topic(connection: &Arc<Connection>, worker: &Config) -> Arc<dyn OffsetStore> {
+        Arc::new(TopicStore::new(
+            connection.clone(),
+            InternalTopic::of_worker(worker, &keys::OFFSET_TOPIC),
+        ))
+    }
+}
+
+impl OffsetStores for TopicStores {
+    fn for_connector(&self, config: &Config) -> Result<Arc<dyn OffsetStore>> {
+        let mut topic = InternalTopic::of_worker(&self.worker, &keys::OFFSET_TOPIC);
+        let own_servers = layers(Role::Producer, config, &self.worker).string(&BOOTSTRAP_SERVERS);
+        let is_elsewhere =
+            own_servers.is_some() && own_servers != self.worker.string(&BOOTSTRAP_SERVERS);
+        match config.get(keys::CONNECTOR_OFFSET_TOPIC) {
+            Some(name) if name != topic.name || is_elsewhere => topic.name = name.to_owned(),
+            // A transaction cannot span clusters, so the offsets must be where the records go.
+            None if is_elsewhere && self.worker.choice(&EXACTLY_ONCE) == "enabled" => {}
+            _ => return Ok(self.own.clone()),
+        }
+        let mut problems = Problems::default();
+        let mut plan = |role| ClientSettings::plan(role, config, &self.worker, &mut problems);
+        let (Some(producer), Some(mut consumer), Some(admin)) =
+            (plan(Role::Producer), plan(Role::Consumer), plan(Role::Admin))
+        else {
+            return Err(Error::fatal(format!(
+                "{} needs Kafka: {problems}",
+                keys::CONNECTOR_OFFSET_TOPIC
+            )));
+        };
+        consumer.set("group.id", self.worker.text(&keys::GROUP).unwrap_or("offtake"));
+        let primary = TopicStore::new(Connection::new(producer, consumer, admin)?, topic);
+        Ok(Arc::new(Layered { primary, fallback: self.own.clone() }))
+    }
+}
+
+struct TopicStore {
+    connection: Arc<Connection>,
+    topic: InternalTopic,
+    table: Arc<Mutex<Table>>,
+    log: OnceCell<Log>,
+}
+
+impl TopicStore {
+    fn new(connection: Arc<Connection>, topic: InternalTopic) -> Self {
+        Self { connection, topic, table: Arc::default(), log: OnceCell::new() }
+    }
+
+    async fn log(&self) -> Result<&Log> {
+        let (table, name) = (self.table.clone(), self.topic.name.clone());
+        let absorb = move |entry: Entry| {
+            if !lock(&table).absorb(entry.key, entry.value) {
+                entry.report_unreadable(&name);
+            }
+        };
+        self.log.get_or_try_init(|| Log::open(&self.connection, &self.topic, absorb)).await
+    }
+}
+
+#[async_trait]
+impl OffsetStore for TopicStore {
+    async fn load(&self, connector: &str) -> Result<Offsets> {
+        self.log().await?.catch_up().await?;
+        lock(&self.table).offsets(connector)
+    }
+
+    async fn save(&self, connector: &str, changes: &Changes) -> Result<()> {
+        let log = self.log().await?;
+        let records = self.records_for(connector, changes)?.records.into_iter();
+        log.write(records.map(|(key, value)| Outgoing { key, value, partition: None }).collect())
+            .await
+            .map(drop)
+    }
+
+    fn records_for(&self, connector: &str, changes: &Changes) -> Result<TopicRecords> {
+        Ok(TopicRecords {
+            topic: self.topic.name.clone(),
+            records: lock(&self.table).encode(connector, changes),
+        })
+    }
+}
+
+/// A connector's own topic over the worker's store. That one supplies the offsets from before the
+/// connector had a topic, and gets a copy for after it no longer has one.
+struct Layered {
+    primary: TopicStore,
+    fallback: Arc<dyn OffsetStore>,
+}
+
+#[async_trait]
+impl OffsetStore for Layered {
+    async fn load(&self, connector: &str) -> Result<Offsets> {
+        let (mut offsets, own) =
+            tokio::try_join!(self.fallback.load(connector), self.primary.load(connector))?;
+        offsets.extend(own);
+        Ok(offsets)
+    }
+
+    async fn save(&self, connector: &str, changes: &Changes) -> Result<()> {
+        // A deletion must reach the fallback first, or a crash would bring the old offset back.
+        if changes.values().any(Option::is_none) {
+            self.fallback.save(connector, changes).await?;
+            return self.primary.save(connector, changes).await;
+        }
+        self.primary.save(connector, changes).await?;
+        self.committed_elsewhere(connector, changes).await;
+        Ok(())
+    }
+
+    fn records_for(&self, connector: &str, changes: &Changes) -> Result<TopicRecords> {
+        self.primary.records_for(connector, changes)
+    }
+
+    async fn committed_elsewhere(&self, connector: &str, changes: &Changes) {
+        if let Err(error) = self.fallback.save(connector, changes).await {
+            tracing::warn!("cannot copy offsets to the worker's store: {error}");
+        }
+    }
+}
