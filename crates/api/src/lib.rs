@@ -1,1 +1,133 @@
-//! The REST API.
+//! Connect's REST API, with its listeners and their security.
+
+mod access;
+mod connectors;
+mod listener;
+mod loggers;
+mod offsets;
+mod plugins;
+mod reply;
+mod settings;
+mod tls;
+mod users;
+
+use std::sync::{Arc, OnceLock};
+
+use axum::extract::{DefaultBodyLimit, FromRequestParts, State};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use axum::routing::{get, post, put};
+use axum::{Json, Router, middleware};
+use offtake_runtime::herder::Herder;
+use serde_json::{Value, json};
+
+pub use crate::listener::Listeners;
+pub use crate::loggers::Loggers;
+use crate::reply::Failure;
+pub use crate::settings::{Settings, machine_name};
+pub use crate::tls::{KeyStores, ReadKeyStores};
+
+/// Tools check this before they use a route, so it names the Connect release that the API follows.
+const CONNECT_VERSION: &str = "4.4.0";
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// What the routes act on. The API listens before the worker has started, to say so.
+pub struct Api {
+    herder: OnceLock<Arc<Herder>>,
+    pub kafka_cluster_id: OnceLock<String>,
+    loggers: Loggers,
+}
+
+impl Api {
+    pub fn new(loggers: Loggers) -> Arc<Self> {
+        Arc::new(Self { herder: OnceLock::new(), kafka_cluster_id: OnceLock::new(), loggers })
+    }
+
+    pub fn attach(self: &Arc<Self>, herder: Arc<Herder>) {
+        tokio::spawn(loggers::follow_cluster(self.clone(), herder.view()));
+        let _ = self.herder.set(herder);
+    }
+}
+
+/// Extracts the herder, or refuses the request while the worker is starting.
+struct Ready(Arc<Herder>);
+
+impl FromRequestParts<Arc<Api>> for Ready {
+    type Rejection = Failure;
+
+    async fn from_request_parts(_: &mut Parts, api: &Arc<Api>) -> Result<Self, Failure> {
+        let starting = || {
+            Failure::new(StatusCode::SERVICE_UNAVAILABLE, "The worker is still starting; try again")
+        };
+        api.herder.get().cloned().map(Self).ok_or_else(starting)
+    }
+}
+
+fn main_routes() -> Router<Arc<Api>> {
+    use connectors as c;
+    Router::new()
+        .route("/", get(about))
+        .route("/health", get(health))
+        .route("/connectors", get(c::list).post(c::create))
+        .route("/connectors/{name}", get(c::info).delete(c::delete))
+        .route(
+            "/connectors/{name}/config",
+            get(c::config).put(c::put_config).patch(c::patch_config),
+        )
+        .route("/connectors/{name}/status", get(c::status))
+        .route("/connectors/{name}/pause", put(c::pause))
+        .route("/connectors/{name}/resume", put(c::resume))
+        .route("/connectors/{name}/stop", put(c::stop))
+        .route("/connectors/{name}/restart", post(c::restart))
+        .route("/connectors/{name}/tasks", get(c::tasks))
+        .route("/connectors/{name}/tasks/{task}/status", get(c::task_status))
+        .route("/connectors/{name}/tasks/{task}/restart", post(c::restart_task))
+        .route("/connectors/{name}/topics", get(c::topics))
+        .route("/connectors/{name}/topics/reset", put(c::reset_topics))
+        .route(
+            "/connectors/{name}/offsets",
+            get(offsets::read).patch(offsets::alter).delete(offsets::reset),
+        )
+        .route("/connector-plugins", get(plugins::list))
+        .route("/connector-plugins/{plugin}/config", get(plugins::definitions))
+        .route("/connector-plugins/{plugin}/config/validate", put(plugins::validate))
+        .route("/offtake/offsets", get(offsets::rows))
+}
+
+fn admin_routes() -> Router<Arc<Api>> {
+    Router::new()
+        .route("/admin/loggers", get(loggers::list))
+        .route("/admin/loggers/{logger}", get(loggers::read).put(loggers::set))
+}
+
+/// Puts `routes` behind the checks that every request must pass.
+fn guarded(routes: Router<Arc<Api>>, api: &Arc<Api>, access: &Arc<access::Access>) -> Router {
+    let routes = routes
+        .layer(DefaultBodyLimit::max(offtake_core::config::text::MAX_BYTES))
+        .with_state(api.clone());
+    // Around a router of their own, these run before routing, so they can change the path.
+    Router::new()
+        .fallback_service(routes)
+        .layer(middleware::from_fn(reply::as_connect_does))
+        .layer(middleware::from_fn_with_state(access.clone(), access::admit))
+}
+
+async fn about(State(api): State<Arc<Api>>) -> Json<Value> {
+    Json(
+        json!({"version": CONNECT_VERSION, "commit": format!("offtake-{VERSION}"), "kafka_cluster_id": api.kafka_cluster_id.get()}),
+    )
+}
+
+async fn health(State(api): State<Arc<Api>>) -> (StatusCode, Json<Value>) {
+    let (code, status, message) =
+        match api.herder.get().map(|herder| herder.cluster().is_in_touch()) {
+            Some(true) => (StatusCode::OK, "healthy", "The worker is ready for requests."),
+            Some(false) => (
+                StatusCode::INTERNAL_SERVER_ERROR,
+                "unhealthy",
+                "The worker has lost touch with its group.",
+            ),
+            None => (StatusCode::SERVICE_UNAVAILABLE, "starting", "The worker is still starting."),
+        };
+    (code, Json(json!({"status": status, "message": message})))
+}

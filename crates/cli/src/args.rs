@@ -5,13 +5,17 @@ use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 
-/// Moves Kinesis and Pub/Sub streams into Kafka and files, with Kafka Connect's configs and offsets.
+/// Moves Kinesis, Pub/Sub and S2 streams into Kafka, SQL tables, NATS and files, with Kafka Connect's configs and offsets.
 #[derive(Parser)]
 #[command(name = "offtake", version)]
 pub struct Args {
-    /// The folder that holds a standalone worker's offsets
+    /// The folder that holds a standalone worker's offsets and stored connectors
     #[arg(long, global = true, value_name = "DIR", default_value = "offtake-state")]
     pub state_dir: PathBuf,
+
+    /// How logs are written to stderr
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text", value_parser = ["text", "json"], env = "OFFTAKE_LOG_FORMAT")]
+    pub log_format: String,
 
     #[command(subcommand)]
     pub command: Command,
@@ -24,6 +28,9 @@ pub enum Command {
         after_help = "Examples:\n  offtake standalone worker.properties orders.json\n  offtake standalone orders.json --until-idle > orders.jsonl"
     )]
     Standalone(Standalone),
+    /// Run one worker of a cluster, as connect-distributed does
+    #[command(after_help = "Example:\n  offtake distributed worker.properties")]
+    Distributed(Distributed),
     /// Define and run pipelines into SQL tables, and query them
     Sql(crate::sql::Args),
     /// List the bad records that a connector set aside, or deliver them again
@@ -43,6 +50,9 @@ pub enum Command {
         /// Print a JSON array
         #[arg(long)]
         json: bool,
+        /// Ask the running worker at this URL, rather than reading the state folder
+        #[arg(long, value_name = "URL")]
+        worker: Option<String>,
     },
     /// Print every config key, as Markdown
     Reference {
@@ -61,8 +71,23 @@ pub struct Standalone {
     #[command(flatten)]
     pub idle: Idle,
 
-    /// Where the REST API listens, or `off`
-    #[arg(long, value_name = "ADDR", value_parser = ["off"])]
+    #[command(flatten)]
+    pub listen: Listen,
+}
+
+#[derive(clap::Args)]
+pub struct Distributed {
+    #[arg(value_name = "WORKER.properties")]
+    pub file: PathBuf,
+
+    #[command(flatten)]
+    pub listen: Listen,
+}
+
+#[derive(clap::Args)]
+pub struct Listen {
+    /// Where the REST API listens, as host:port, or `off` [default: `listeners`, else 127.0.0.1:8083]
+    #[arg(long, value_name = "ADDR")]
     pub listen: Option<String>,
 }
 

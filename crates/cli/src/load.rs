@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use offtake_api::{KeyStores, Settings};
 use offtake_core::config::{Config, NAME, Problems, Severity};
 use offtake_runtime::files::{self, ConfigFile};
 use offtake_runtime::{ConnectorPlan, Planner};
@@ -27,6 +28,15 @@ pub fn validate(paths: &[PathBuf]) -> Outcome {
     Ok(paths.iter().try_for_each(|path| print(format!("{}: ok", path.display())))?)
 }
 
+/// HTTPS listeners take the same key and trust stores as Kafka's clients do.
+pub fn api_settings(worker: &Config, problems: &mut Problems) -> Settings {
+    let read_stores = |settings: &Config, problems: &mut Problems| {
+        let (key_and_chain, trusted) = offtake_kafka::read_key_stores(settings, problems);
+        KeyStores { key_and_chain, trusted }
+    };
+    Settings::read(worker, read_stores, problems)
+}
+
 fn check(paths: &[PathBuf], run_together: bool) -> Outcome<Loaded> {
     let mut reports: Vec<(&Path, Problems)> = Vec::new();
     let mut planner = None;
@@ -38,7 +48,9 @@ fn check(paths: &[PathBuf], run_together: bool) -> Outcome<Loaded> {
                 if run_together && planner.is_some() {
                     problems.error("", "is a second worker file; if it is meant as a connector, it lacks connector.class");
                 }
-                planner.get_or_insert(Planner::new(PLUGINS, &config, &mut problems));
+                let own = Planner::new(PLUGINS, &config, &mut problems);
+                api_settings(&own.worker, &mut problems);
+                planner.get_or_insert(own);
             }
             Some(ConfigFile::Connector(config)) => unplanned.push((reports.len(), config)),
             None => {}

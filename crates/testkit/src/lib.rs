@@ -7,6 +7,7 @@ pub mod kinesis_proxy;
 pub mod orders;
 pub mod process;
 pub mod pubsub;
+pub mod rest;
 pub mod services;
 pub mod tcp;
 pub mod tls;

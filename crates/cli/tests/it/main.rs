@@ -1,5 +1,7 @@
 //! Tests of the built binary, linked as one program. Those marked `ignore` need `scripts/test`.
 
+mod api;
+mod cluster;
 mod config;
 mod conformance;
 mod crashes;

@@ -1,0 +1,118 @@
+//! Who may make a request. Beyond passwords, this keeps a web page in the operator's browser from
+//! driving a worker that listens on loopback.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use axum::extract::{ConnectInfo, Request, State};
+use axum::http::uri::Authority;
+use axum::http::{HeaderValue, Method, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+
+use crate::listener::Peer;
+use crate::reply::{Failure, Reply};
+use crate::users::Users;
+
+pub struct Access {
+    pub users: Option<Users>,
+    /// The names, in lower case, by which this worker may be called from its own machine.
+    pub hosts: Vec<String>,
+    pub origins: Vec<String>,
+    pub methods: Vec<String>,
+}
+
+pub async fn admit(
+    State(access): State<Arc<Access>>,
+    ConnectInfo(peer): ConnectInfo<Peer>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let foreign_origin = match access.check(&request, peer) {
+        Ok(origin) => origin,
+        Err(failure) => return failure.into_response(),
+    };
+    let authorization = text(&request, header::AUTHORIZATION);
+    let mut response = if foreign_origin.is_some() && request.method() == Method::OPTIONS {
+        let allowed = [
+            (header::ACCESS_CONTROL_ALLOW_METHODS, access.methods.join(",")),
+            (header::ACCESS_CONTROL_ALLOW_HEADERS, "content-type,authorization".into()),
+        ];
+        allowed.into_response()
+    } else if access.users.as_ref().is_some_and(|users| !users.admit(authorization)) {
+        let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"Offtake\"")];
+        (challenge, Failure::new(StatusCode::UNAUTHORIZED, "User cannot access the resource."))
+            .into_response()
+    } else {
+        next.run(request).await
+    };
+    let headers = response.headers_mut();
+    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    if let Some(origin) = foreign_origin {
+        headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
+        headers.insert(header::VARY, HeaderValue::from_static("Origin"));
+    }
+    response
+}
+
+impl Access {
+    /// Returns the request's origin, if it is another site's and the worker allows it.
+    fn check(&self, request: &Request, peer: Peer) -> Reply<Option<HeaderValue>> {
+        let host = text(request, header::HOST).or(request.uri().authority().map(Authority::as_str));
+        // A page can point its own name at 127.0.0.1, and is then the same origin as the worker.
+        if peer.is_loopback && !host.is_none_or(|host| self.knows(host)) {
+            return Err(Failure::new(
+                StatusCode::FORBIDDEN,
+                "The Host header is not a name of this worker; add it to rest.allowed.hosts",
+            ));
+        }
+        let origin = request.headers().get(header::ORIGIN);
+        let is_own = |origin: &&HeaderValue| {
+            origin
+                .to_str()
+                .ok()
+                .and_then(|origin| origin.split_once("://"))
+                .is_some_and(|(_, site)| Some(site) == host)
+        };
+        let foreign = origin.filter(|origin| !is_own(origin));
+        if foreign.is_some_and(|origin| !self.allows(origin, request.method())) {
+            return Err(Failure::new(
+                StatusCode::FORBIDDEN,
+                "Pages of this Origin may not make this request; see access.control.allow.origin and .methods",
+            ));
+        }
+        let is_json = |kind: &str| {
+            kind.split(';')
+                .next()
+                .is_some_and(|kind| kind.trim().eq_ignore_ascii_case("application/json"))
+        };
+        if [Method::POST, Method::PUT, Method::PATCH].contains(request.method())
+            && !text(request, header::CONTENT_TYPE).is_none_or(is_json)
+        {
+            return Err(Failure::new(
+                StatusCode::UNSUPPORTED_MEDIA_TYPE,
+                "HTTP 415 Unsupported Media Type; send Content-Type: application/json",
+            ));
+        }
+        Ok(foreign.cloned())
+    }
+
+    fn knows(&self, host: &str) -> bool {
+        let Ok(authority) = host.parse::<Authority>() else {
+            return false;
+        };
+        let name = authority.host().trim_matches(['[', ']']).to_lowercase();
+        name.parse::<IpAddr>().is_ok() || name == "localhost" || self.hosts.contains(&name)
+    }
+
+    fn allows(&self, origin: &HeaderValue, method: &Method) -> bool {
+        self.origins.iter().any(|allowed| allowed == "*" || origin == allowed)
+            && (method == Method::OPTIONS
+                || self.methods.iter().any(|allowed| allowed.eq_ignore_ascii_case(method.as_str())))
+    }
+}
+
+/// A header that is not ASCII reads as empty, which passes no check.
+fn text(request: &Request, name: header::HeaderName) -> Option<&str> {
+    request.headers().get(name).map(|value| value.to_str().unwrap_or_default())
+}

@@ -1,0 +1,56 @@
+//! `/connectors/{name}/offsets`, and the listing behind `offtake offsets --worker`.
+
+use axum::Json;
+use axum::extract::Path;
+use offtake_core::{Fields, OffsetRow};
+use serde_json::{Value, json};
+
+use crate::Ready;
+use crate::reply::{Body, Failure, Reply};
+
+pub async fn read(Ready(herder): Ready, Path(name): Path<String>) -> Reply {
+    let rows = OffsetRow::list(&name, &herder.offsets(&name).await?);
+    // Connect leaves out an offset whose partition is null.
+    let offsets = rows
+        .into_iter()
+        .filter(|row| !row.key.is_null())
+        .map(|row| json!({"partition": row.key, "offset": row.value}));
+    Ok(Json(json!({"offsets": offsets.collect::<Value>()})))
+}
+
+pub async fn alter(Ready(herder): Ready, Path(name): Path<String>, Body(body): Body) -> Reply {
+    let edits = body.get("offsets").and_then(Value::as_array).filter(|edits| !edits.is_empty());
+    let edit =
+        |edit: &Value| Some((flat(edit.as_object()?.get("partition"))?, flat(edit.get("offset"))?));
+    let edits = edits.and_then(|edits| edits.iter().map(edit).collect()).ok_or_else(|| {
+        Failure::bad_request(r#"Expected {"offsets": [{"partition": {...}, "offset": {...} or null}]}, with at least one entry and nothing nested"#)
+    })?;
+    herder.alter_offsets(&name, edits).await?;
+    Ok(Json(json!({"message": "The offsets for this connector have been altered successfully"})))
+}
+
+pub async fn reset(Ready(herder): Ready, Path(name): Path<String>) -> Reply {
+    herder.reset_offsets(&name).await?;
+    Ok(Json(json!({"message": "The offsets for this connector have been reset successfully"})))
+}
+
+pub async fn rows(Ready(herder): Ready) -> Reply<Json<Vec<OffsetRow>>> {
+    let mut rows = Vec::new();
+    for name in herder.current_view().await.connectors.keys() {
+        rows.extend(OffsetRow::list(name, &herder.offsets(name).await?));
+    }
+    Ok(Json(rows))
+}
+
+/// The outer `None` is a value that is neither null nor a flat object.
+fn flat(value: Option<&Value>) -> Option<Option<Fields>> {
+    match value {
+        None | Some(Value::Null) => Some(None),
+        Some(Value::Object(fields))
+            if fields.values().all(|value| !value.is_object() && !value.is_array()) =>
+        {
+            Some(Some(fields.clone()))
+        }
+        Some(_) => None,
+    }
+}

@@ -1,0 +1,156 @@
+//! `offtake standalone` and `offtake distributed`: one herder, over a cluster of one or of many.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use offtake_api::{Api, Listeners, Loggers};
+use offtake_core::cluster::Target;
+use offtake_core::config::{Config, Problems};
+use offtake_core::{MemoryStore, OffsetStore};
+use offtake_kafka::{Connection, KafkaCluster, TopicStores};
+use offtake_runtime::herder::{Herder, Setup};
+use offtake_runtime::state::{Solo, StateDir};
+use offtake_runtime::{Planner, TaskOptions, keys};
+
+use crate::args::{Distributed, Listen, Standalone};
+use crate::exit::{Failure, Outcome};
+use crate::load::{Loaded, api_settings, load};
+use crate::offsets::Whereabouts;
+use crate::signals::stop_requested;
+
+pub async fn standalone(command: Standalone, state_dir: &Path, loggers: Loggers) -> Outcome {
+    let stop = stop_requested()?;
+    let Loaded { planner, connectors } = load(&command.files)?;
+    let until_idle = command.idle.limit();
+    let state = StateDir::claim(state_dir)?;
+    let api = Api::new(loggers);
+    let listeners = listen(&command.listen, &planner.worker, until_idle.is_none(), &api).await?;
+
+    let elsewhere = connectors.iter().any(|(config, plan)| {
+        plan.destination.own_store().is_some() || TopicStores::is_chosen(config, &planner.worker)
+    });
+    Whereabouts::record(
+        state_dir,
+        &command.files,
+        elsewhere || TopicStores::is_chosen(&Config::default(), &planner.worker),
+    )?;
+    let files = connectors.into_iter().map(|(config, _)| (config, Target::Started)).collect();
+    let cluster = Solo::open(state_dir, listeners.worker_id.clone(), files)?;
+    if !listeners.is_serving()
+        && offtake_core::cluster::Cluster::view(&cluster).borrow().connectors.is_empty()
+    {
+        return Err(Failure::Usage("no connector to run, and no REST API to create one; name a file that sets connector.class".into()));
+    }
+    let own_store = match TopicStores::of_worker(&planner.worker)? {
+        Some(topic) => topic,
+        None => Arc::new(state.open_offsets(&planner.worker)?),
+    };
+    if listeners.is_serving() && planner.worker.get("bootstrap.servers").is_some() {
+        learn_cluster_id(&planner.worker, &api);
+    }
+    let mut setup = setup(planner, cluster.from_files.clone(), Arc::new(cluster), own_store);
+    setup.options.until_idle = until_idle;
+    let herder = Herder::start(setup);
+    api.attach(herder.clone());
+    let ran = tokio::select! {
+        outcome = herder.idle(), if until_idle.is_some() => outcome,
+        () = stop => Ok(()),
+    };
+    let drained = herder.shut_down().await;
+    Ok(ran.and(drained)?)
+}
+
+pub async fn distributed(command: Distributed, loggers: Loggers) -> Outcome {
+    let mut stop = std::pin::pin!(stop_requested()?);
+    let planner = load_distributed(command.file)?;
+    let api = Api::new(loggers);
+    let mut worker = planner.worker.clone();
+    if !worker.is_set(&keys::LISTENERS)
+        && !worker.is_set(&keys::ADVERTISED_HOST)
+        && command.listen.listen.is_none()
+    {
+        // The default listener is the same on every machine, and would not tell workers apart.
+        worker.set(keys::ADVERTISED_HOST.name, offtake_api::machine_name());
+    }
+    let listeners = listen(&command.listen, &worker, true, &api).await?;
+    let connection = Connection::of_worker(&worker)?;
+    let cluster = tokio::select! {
+        joined = KafkaCluster::join(&connection, &worker, listeners.worker_id.clone()) => joined?,
+        () = &mut stop => return Ok(()),
+    };
+    learn_cluster_id(&worker, &api);
+    let own_store = TopicStores::worker_topic(&connection, &worker);
+    let herder = Herder::start(Setup {
+        has_peers: true,
+        ..setup(planner, Default::default(), Arc::new(cluster), own_store)
+    });
+    tokio::select! {
+        () = herder.joined() => api.attach(herder.clone()),
+        () = &mut stop => return Ok(herder.shut_down().await?),
+    }
+    stop.await;
+    Ok(herder.shut_down().await?)
+}
+
+fn load_distributed(file: PathBuf) -> Outcome<Planner> {
+    let Loaded { planner, connectors } = load(std::slice::from_ref(&file))?;
+    let mut problems = Problems::default();
+    offtake_kafka::check_distributed(&planner.worker, &mut problems);
+    match connectors.is_empty() {
+        false => Err(Failure::Usage(format!(
+            "{} is a connector's config; give the worker's, and create connectors over REST",
+            file.display()
+        ))),
+        true if problems.has_errors() => {
+            Err(Failure::Usage(format!("{}:\n{problems}", file.display())))
+        }
+        true => Ok(planner),
+    }
+}
+
+fn setup(
+    planner: Planner,
+    trusted: std::collections::BTreeSet<(String, u64)>,
+    cluster: Arc<dyn offtake_core::cluster::Cluster>,
+    own_store: Arc<dyn OffsetStore>,
+) -> Setup {
+    Setup {
+        stores: Arc::new(TopicStores::new(&planner.worker, own_store)),
+        options: TaskOptions::new(&planner.worker, Arc::new(MemoryStore::default())),
+        planner,
+        cluster,
+        trusted,
+        has_peers: false,
+    }
+}
+
+/// `by_default` says whether to listen when neither the flag nor the worker's file says where.
+async fn listen(
+    flag: &Listen,
+    worker: &Config,
+    by_default: bool,
+    api: &Arc<Api>,
+) -> Outcome<Listeners> {
+    let mut worker = worker.clone();
+    match flag.listen.as_deref() {
+        Some("off") => return Ok(Listeners::none()),
+        Some(address) if address.contains("://") => worker.set(keys::LISTENERS.name, address),
+        Some(address) => worker.set(keys::LISTENERS.name, format!("http://{address}")),
+        None if !by_default && !worker.is_set(&keys::LISTENERS) => return Ok(Listeners::none()),
+        None => {}
+    }
+    let mut problems = Problems::default();
+    let settings = api_settings(&worker, &mut problems);
+    if problems.has_errors() {
+        return Err(Failure::Usage(format!("--listen: {problems}")));
+    }
+    Ok(Listeners::serve(&settings, api).await?)
+}
+
+/// In the background, so that a broker that is away delays nothing.
+fn learn_cluster_id(worker: &Config, api: &Arc<Api>) {
+    let (worker, api) = (worker.clone(), api.clone());
+    tokio::spawn(async move {
+        _ = offtake_kafka::cluster_id(&worker).await.map(|id| api.kafka_cluster_id.set(id))
+    });
+}

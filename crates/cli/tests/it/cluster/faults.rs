@@ -1,0 +1,99 @@
+//! Three workers, a stream that keeps flowing, and everything that can happen to them.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use nix::sys::signal::Signal;
+use offtake_testkit::kafka::Topic;
+use offtake_testkit::kinesis::Stream;
+use offtake_testkit::orders::Audit;
+use offtake_testkit::services::{self, Private};
+use offtake_testkit::{eventually, merged, unique, until};
+use serde_json::{Value, json};
+
+use super::{Cluster, EXACTLY_ONCE};
+
+const TOTAL: u64 = 200_000;
+const STAGES: u64 = 8;
+
+/// Runs a connector to `destination` through each fault, and returns once it has committed everything.
+/// A share of the orders arrives just before each fault, so that it strikes records in flight.
+async fn ordeal(broker: &mut Private, worker: &str, destination: Value) -> Cluster {
+    let stream = Stream::create(&services::address("kinesalite"), &unique("stream"), 4).await;
+    let mut cluster = Cluster::new(broker.address(), worker);
+    cluster.grow_to(3).await;
+    let source = json!({"output.value.field": "data", "tasks.max": 4, "kinesis.record.limit": 500});
+    cluster.rest(0).create("c", stream.connector(merged(source, destination))).await;
+    let stage = AtomicU64::new(0);
+    let feed = async || {
+        let (stage, share) = (stage.fetch_add(1, Ordering::Relaxed), TOTAL / STAGES);
+        stream.put_orders(stage * share..(stage + 1) * share).await;
+    };
+
+    for kills_leader in [false, true] {
+        cluster.until_balanced("c", 4).await;
+        feed().await;
+        let leader = cluster.leader("c").await;
+        cluster.workers.remove(if kills_leader { leader } else { (leader + 1) % 3 }).0.kill().await;
+        cluster.until_balanced("c", 4).await;
+        cluster.grow_to(3).await;
+    }
+
+    cluster.until_balanced("c", 4).await;
+    feed().await;
+    let frozen = cluster.workers.remove(0);
+    frozen.0.signal(Signal::SIGSTOP);
+    cluster.until_balanced("c", 4).await;
+    feed().await;
+    frozen.0.signal(Signal::SIGCONT);
+    cluster.workers.push(frozen);
+    cluster.until_balanced("c", 4).await;
+
+    feed().await;
+    broker.kill().await;
+    broker.revive().await;
+    cluster.until_balanced("c", 4).await;
+
+    feed().await;
+    stream.split(0).await;
+    stream.merge(2, 3).await;
+    feed().await;
+    until("the new config", async || {
+        cluster
+            .rest(1)
+            .call(
+                "PATCH /connectors/c/config",
+                json!({"tasks.max": 3, "kinesis.record.limit": 2000}),
+            )
+            .await
+            .0
+            == 200
+    })
+    .await;
+    feed().await;
+    assert_eq!(stage.into_inner(), STAGES);
+    cluster.until_balanced("c", 3).await;
+    cluster
+}
+
+async fn into_kafka(worker: &str) -> Audit {
+    let mut broker = Private::start("kafka").await;
+    let topic = Topic::create(broker.address(), "orders", 4, &[]).await;
+    let mut cluster = ordeal(&mut broker, worker, json!({"kafka.topic": topic.name})).await;
+    let audit = async || Audit::of(0..TOTAL, topic.order_ids().await);
+    until("enough messages", async || topic.count().await >= TOTAL).await;
+    eventually("every order", async || Some(audit().await).filter(|audit| audit.lost == 0)).await;
+    cluster.stop_all().await;
+    audit().await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs kafka and kinesalite"]
+async fn exactly_once_delivers_each_record_once_and_in_order() {
+    into_kafka(EXACTLY_ONCE).await.assert_exactly_once();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs kafka and kinesalite"]
+async fn at_least_once_loses_nothing() {
+    into_kafka("").await.assert_at_least_once();
+}
