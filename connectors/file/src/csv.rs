@@ -12,7 +12,13 @@ pub fn repair(file: &mut File) -> io::Result<()> {
         // The first line may be a header that the file's owner put there.
         let may_be_header = read == 0 && !line.starts_with(b"{") && str::from_utf8(&line).is_ok();
         read += line.len() as u64;
-        in_quotes ^= memchr::memchr_iter(b'"', &line).count() % 2 == 1;
+        for quote in memchr::memchr_iter(b'"', &line) {
+            // Taking a stray quote for the start of a field would cut off all that follows it.
+            if !in_quotes && line[..quote].last().is_some_and(u8::is_ascii_alphanumeric) {
+                return Err(not_ours());
+            }
+            in_quotes = !in_quotes;
+        }
         if line.ends_with(b"\n") && !in_quotes {
             if !line.ends_with(b"1\n") && !may_be_header {
                 return Err(not_ours());
@@ -54,7 +60,8 @@ mod tests {
 
     #[test]
     fn another_kind_of_file_is_refused_and_left_alone() {
-        for other in [&b"{\"a\":1}\n"[..], b"my\nnotes\nhere", b"Obj\x01\x04"] {
+        for other in [&b"{\"a\":1}\n"[..], b"my\nnotes\nhere", b"Obj\x01\x04", b"5\" disk,1\nb,1\n"]
+        {
             let (outcome, content) = repaired(other);
             assert!(outcome.is_err() && content == other);
         }

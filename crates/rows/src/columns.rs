@@ -32,7 +32,8 @@ impl Type {
         let text = text_of(value);
         match self {
             Self::String => true,
-            _ if text.is_empty() => true,
+            // How CSV spells a null.
+            _ if matches!(&*text, "" | "NULL" | "null") => true,
             Self::Boolean => text.parse::<bool>().is_ok(),
             Self::Bigint => text.parse::<i64>().is_ok(),
             Self::Double => text.parse().is_ok_and(f64::is_finite),

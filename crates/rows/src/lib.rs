@@ -19,6 +19,9 @@ use crate::input::Input;
 pub use crate::keys::KEYS;
 use crate::output::Output;
 
+/// For the rows of one payload. A CSV header is repeated in each, so they could grow by the square.
+const MAX_MEBIBYTES: usize = 128;
+
 /// Whether this connector's payloads are parsed into rows, or it has settings that need them to be.
 pub fn applies(config: &Config) -> bool {
     let is_row_key =
@@ -55,12 +58,17 @@ impl Encoder for Rows {
     ) -> Result<(), Unfit> {
         let key = record.key.as_ref().filter(|_| self.medium == Medium::Kafka);
         let key = key.map(|key| out.append(key.as_bytes()));
-        self.input.parse(record, &mut |row| {
+        let start = out.bytes.len();
+        let parsed = self.input.parse(record, &mut |row| {
             let value = Some(out.span(|out| self.output.write(row, out))?);
+            if out.bytes.len() - start > MAX_MEBIBYTES << 20 {
+                return Err(format!("its rows take more than the limit of {MAX_MEBIBYTES} MiB"));
+            }
             let (key, is_delete) = (key.clone(), row.is_delete);
             out.list.push(Message { key, value, is_delete, ..Message::of(record, index) });
             Ok(())
-        })
+        });
+        parsed.inspect_err(|_| out.bytes.truncate(start))
     }
 
     fn framing(&self) -> Framing {

@@ -122,8 +122,8 @@ impl Output {
 
 fn csv_delimiter(config: &Config, problems: &mut Problems) -> u8 {
     let delimiter = keys::character(config, &keys::OUTPUT_DELIMITER, problems).unwrap_or(b',');
-    if b"\"-1".contains(&delimiter) {
-        let allowed = "a character that is neither the quote nor part of a row's weight";
+    if delimiter.is_ascii_alphanumeric() || b"\"-".contains(&delimiter) {
+        let allowed = "a character other than a letter, a digit, the quote or the minus";
         problems.invalid(config, &keys::OUTPUT_DELIMITER, allowed);
     }
     delimiter

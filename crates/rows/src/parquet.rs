@@ -80,7 +80,7 @@ fn field(column: &Column) -> Result<Schema> {
         .build()
 }
 
-/// The values are known to fit, so the only one that `parse` refuses is the empty string: a null.
+/// The values are known to fit, so whatever `parse` refuses stands for a null.
 fn fill<T: DataType>(
     writer: &mut SerializedColumnWriter,
     values: &[Option<&RawValue>],

@@ -1,17 +1,14 @@
 //! From a payload to encoded rows, for each format and setting.
 
+use std::sync::Arc;
+
 use offtake_core::config::{self, Config, Key, Problems};
 use offtake_core::shape::Shape;
 use offtake_core::{Fields, Medium, Messages, Partition, Position, Record, Slot};
-use offtake_format::Target;
+use offtake_format::{Encoder, Target};
 
 /// Settings are `key=value` pairs between bars, where `in` and `out` stand for the two format keys.
-/// A deleted row of a table is shown behind a minus. `Err` is a config's or a record's problem.
-fn encode(
-    medium: Medium,
-    settings: &str,
-    payload: impl AsRef<[u8]>,
-) -> Result<Vec<String>, String> {
+fn plan(medium: Medium, settings: &str) -> Result<Arc<dyn Encoder>, String> {
     let pair = |setting: &str| {
         let (key, value) = setting.split_once('=').unwrap();
         let (side, rest) = key.split_at(key.find('.').unwrap_or(key.len()));
@@ -23,7 +20,24 @@ fn encode(
     config::check(&config, &offtake_rows::KEYS.iter().collect::<Vec<&Key>>(), &mut problems);
     let target = Target { shape: Shape::Payload, medium, topic: "" };
     let encoder = offtake_rows::plan(&config, target, &mut problems);
-    let encoder = encoder.filter(|_| !problems.has_errors()).ok_or(problems.to_string())?;
+    encoder.filter(|_| !problems.has_errors()).ok_or(problems.to_string())
+}
+
+/// `Err` is the config's problem or the record's.
+fn encode(
+    medium: Medium,
+    settings: &str,
+    payload: impl AsRef<[u8]>,
+) -> Result<Vec<String>, String> {
+    encode_with(&*plan(medium, settings)?, medium, payload.as_ref())
+}
+
+/// A deleted row of a table is shown behind a minus.
+fn encode_with(
+    encoder: &dyn Encoder,
+    medium: Medium,
+    payload: &[u8],
+) -> Result<Vec<String>, String> {
     let partition = Partition {
         slot: Slot::Connector,
         stream: String::new(),
@@ -31,7 +45,7 @@ fn encode(
         offset_field: String::new(),
         notes: Fields::new(),
     };
-    let record = Record::new(payload.as_ref().to_vec().into(), Position::Index(7));
+    let record = Record::new(payload.to_vec().into(), Position::Index(7));
     let mut out = Messages::default();
     encoder.encode(&partition, &record, 0, &mut out)?;
     let shown = out.list.iter().zip(out.values()).map(|(message, value)| {
@@ -85,6 +99,15 @@ fn a_table_gets_each_row_as_written() {
         assert_eq!(encode(Medium::Table, settings, payload).unwrap(), *rows, "{settings}");
     }
     assert_eq!(encode(Medium::Table, "in=raw", b"\xff\x00").unwrap(), ["[[255,0]]"]);
+}
+
+#[test]
+fn nothing_of_one_csv_payload_carries_over_to_the_next() {
+    let encoder = plan(Medium::Table, "in=csv|in.flexible=false").unwrap();
+    let shown = |payload: &str| encode_with(&*encoder, Medium::Table, payload.as_bytes());
+    assert_eq!(shown("a,\"open").unwrap(), [r#"["a","open"]"#]);
+    assert!(shown("1\n2,3\n4").is_err());
+    assert_eq!(shown("x,y,z").unwrap(), [r#"["x","y","z"]"#]);
 }
 
 #[test]

@@ -1,16 +1,23 @@
 //! CSV input. Every field is text, since only the destination knows the columns' types.
 
-use csv::{ReaderBuilder, StringRecord};
-use offtake_core::config::{Config, Problems};
-use offtake_core::{Medium, Position};
-use offtake_format::Unfit;
-use serde_json::Value;
+use std::fmt::Display;
+use std::io::{Cursor, SeekFrom};
+use std::sync::Mutex;
 
+use csv::{Reader, ReaderBuilder, StringRecord};
+use offtake_core::config::{Config, Problems};
+use offtake_core::{Medium, Position, lock};
+use offtake_format::Unfit;
+
+use super::insert;
 use crate::keys::{self, character};
-use crate::row::{Emit, Row};
+use crate::row::Emit;
 
 pub struct CsvInput {
     dialect: Box<ReaderBuilder>,
+    /// Building a reader's tables costs far more than reading a short payload, so readers are reused.
+    idle: Mutex<Vec<Reader<Cursor<Vec<u8>>>>>,
+    is_flexible: bool,
     has_header: bool,
     /// A table takes fields by position whatever the header says, as in Feldera.
     header_gives_names: bool,
@@ -33,11 +40,13 @@ impl CsvInput {
             .comment(comment)
             .double_quote(config.flag(&keys::DOUBLE_QUOTE))
             .quoting(config.flag(&keys::QUOTING))
-            .flexible(config.flag(&keys::FLEXIBLE));
+            .flexible(true);
         let columns: Vec<_> =
             config.list(&keys::INPUT_COLUMNS).into_iter().map(str::to_owned).collect();
         Some(Self {
             dialect,
+            idle: Mutex::default(),
+            is_flexible: config.flag(&keys::FLEXIBLE),
             has_header: config.flag(&keys::HEADERS),
             header_gives_names: columns.is_empty() && medium != Medium::Table,
             trims_fields: matches!(config.choice(&keys::TRIM), "fields" | "all"),
@@ -47,16 +56,29 @@ impl CsvInput {
     }
 
     pub fn parse(&self, payload: &str, position: &Position, emit: &mut Emit) -> Result<(), Unfit> {
-        let mut lines = self.dialect.from_reader(payload.as_bytes()).into_records().peekable();
+        let idle = lock(&self.idle).pop();
+        let mut reader = idle.unwrap_or_else(|| self.dialect.from_reader(Cursor::default()));
+        *reader.get_mut() = Cursor::new(payload.into());
+        reader.seek_raw(SeekFrom::Start(0), csv::Position::new()).map_err(not_csv)?;
+        let outcome = self.parse_lines(reader.records(), position, emit);
+        lock(&self.idle).push(reader);
+        outcome
+    }
+
+    fn parse_lines(
+        &self,
+        lines: impl Iterator<Item = csv::Result<StringRecord>>,
+        position: &Position,
+        emit: &mut Emit,
+    ) -> Result<(), Unfit> {
+        let mut lines = lines.peekable();
         let mut names: Vec<&str> = self.columns.iter().map(String::as_str).collect();
         let header = lines.next_if(|_| self.has_header).map(|line| read(line, self.trims_header));
         let header = header.transpose()?;
         if let Some(header) = &header {
             // Taking a lone row for a header would drop it without a trace.
-            if lines.peek().is_none()
-                && *position != Position::Index(0)
-                && !header.iter().eq(names.iter().copied())
-            {
+            let is_surely_a_header = *position == Position::Index(0) || *header == names;
+            if lines.peek().is_none() && !is_surely_a_header {
                 return Err(
                     "the payload is one line, which input.format.headers=true would skip".into()
                 );
@@ -65,23 +87,28 @@ impl CsvInput {
                 names = header.iter().collect();
             }
         }
+        let mut width = header.as_ref().map(StringRecord::len);
         for line in lines {
             let line = read(line, self.trims_fields)?;
-            let fields = line.iter().map(Value::from);
-            let row: Value = match names.is_empty() {
-                true => fields.collect(),
-                false => names.iter().copied().zip(fields).collect(),
-            };
-            emit(Row { json: &row.to_string(), is_delete: false })?;
+            if !self.is_flexible && *width.get_or_insert(line.len()) != line.len() {
+                return Err(not_csv(
+                    "its lines differ in length, and input.format.flexible is false",
+                ));
+            }
+            insert(&names, &line, emit)?;
         }
         Ok(())
     }
 }
 
 fn read(line: csv::Result<StringRecord>, trims: bool) -> Result<StringRecord, Unfit> {
-    let mut line = line.map_err(|error| format!("the payload is not CSV ({error})"))?;
+    let mut line = line.map_err(not_csv)?;
     if trims {
         line.trim();
     }
     Ok(line)
+}
+
+fn not_csv(cause: impl Display) -> Unfit {
+    format!("the payload is not CSV ({cause})")
 }

@@ -6,7 +6,7 @@ mod json;
 use offtake_core::config::{Config, Problems};
 use offtake_core::{Medium, Record};
 use offtake_format::Unfit;
-use serde_json::{Value, json};
+use serde::{Serialize, Serializer};
 
 use self::csv::CsvInput;
 use self::json::JsonInput;
@@ -57,10 +57,24 @@ fn text(payload: &[u8]) -> Result<&str, Unfit> {
 
 /// Bytes that are not text become an array of numbers, which is how Feldera writes binary.
 fn raw_row(bytes: &[u8], column: Option<&str>, emit: &mut Emit) -> Result<(), Unfit> {
-    let value = str::from_utf8(bytes).map_or_else(|_| Value::from(bytes), Value::from);
-    let row = match column {
-        Some(column) => json!({column: value}),
-        None => json!([value]),
+    match str::from_utf8(bytes) {
+        Ok(text) => insert(column.as_slice(), [text], emit),
+        Err(_) => insert(column.as_slice(), [bytes], emit),
+    }
+}
+
+/// Emits `fields` under `names`, or by position if there are none.
+fn insert(
+    names: &[&str],
+    fields: impl IntoIterator<Item: Serialize>,
+    emit: &mut Emit,
+) -> Result<(), Unfit> {
+    let mut json = Vec::new();
+    let writer = &mut serde_json::Serializer::new(&mut json);
+    let written = match names {
+        [] => writer.collect_seq(fields),
+        _ => writer.collect_map(names.iter().zip(fields)),
     };
-    emit(Row { json: &row.to_string(), is_delete: false })
+    written.map_err(|error| error.to_string())?;
+    emit(Row { json: text(&json)?, is_delete: false })
 }
