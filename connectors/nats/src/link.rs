@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use async_nats::client::PublishErrorKind;
 use async_nats::connection::State;
 use async_nats::{Client, ConnectErrorKind, Event, RequestErrorKind, Subscriber};
 use futures::StreamExt;
@@ -18,6 +19,7 @@ use crate::settings::{ID_HEADER, MAX_SIZE, Settings};
 
 /// What the task's status calls this destination.
 pub const SUBJECT: &str = "nats";
+pub const LOST: &str = "the connection was lost";
 const STREAM_NOT_FOUND: u32 = 10059;
 const NOT_ENABLED: [u32; 2] = [10039, 10076];
 /// A server that is shutting down has no streams either, so an absence must last this long.
@@ -66,9 +68,11 @@ impl Link {
             self.connection = Connection::open(settings).await?;
         }
         let limit = match self.is_bound {
-            true => self.connection.confirmed_limit(settings).await?,
-            false => self.connection.limit(settings).await?,
+            true => self.connection.confirmed_limit(settings).await,
+            false => self.connection.limit(settings).await,
         };
+        // JetStream was there at the start. A server turns it off to shut down, or when its disk fills.
+        let limit = limit.map_err(Error::transient)?;
         self.is_bound = limit.is_some();
         self.limit = limit.unwrap_or(self.limit);
         Ok(())
@@ -91,6 +95,9 @@ impl Link {
             client.publish_with_reply_and_headers(subject, reply, headers, buffer.payload.clone());
         match timeout(self.settings.publish_timeout, sending).await {
             Ok(Ok(())) => None,
+            Ok(Err(error)) if error.kind() == PublishErrorKind::Send => {
+                Some(Reply::TryAgain(LOST.into()))
+            }
             Ok(Err(error)) => Some(Reply::TryAgain(causes(&error))),
             Err(_) => Some(Reply::TryAgain(self.silence())),
         }

@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 
 use crate::buffers::{Buffer, Packing};
-use crate::link::{Link, SUBJECT};
+use crate::link::{LOST, Link, SUBJECT};
 use crate::reply::Reply;
 
 pub struct Job {
@@ -118,7 +118,7 @@ impl Publisher {
                 },
                 reply = self.link.reply(), if self.awaited > 0 => match reply {
                     Some((number, reply)) => self.note(number, reply),
-                    None => self.stop_waiting("the connection was lost".into()),
+                    None => self.stop_waiting(LOST.into()),
                 },
                 () = sleep_until(self.deadline), if self.awaited > 0 => self.stop_waiting(self.link.silence()),
                 else => {}
@@ -185,12 +185,14 @@ impl Publisher {
     }
 
     /// Looks the stream up, and decides for each unstored message whether it is sent again.
-    async fn recover(&mut self, fault: Option<String>) -> Result<()> {
+    async fn recover(&mut self, mut fault: Option<String>) -> Result<()> {
         let old_limit = self.link.limit;
         while let Err(error) = self.link.refresh().await {
             if !error.is_transient() {
                 return Err(error);
             }
+            // This says more than the fault did, and its pause serves for both.
+            fault = None;
             self.pause(error.message).await;
         }
         let Link { limit, is_bound, ref settings, .. } = self.link;

@@ -8,8 +8,8 @@ use std::time::SystemTime;
 use async_trait::async_trait;
 use futures::StreamExt;
 use offtake_core::{
-    Backoff, Batch, Checkpoint, Error, Fields, Header, Outlet, Partition, Position, Record, Result,
-    Slot, Source, SourceContext, blocking,
+    Backoff, Batch, Checkpoint, Error, Fields, Header, Monitor, Outlet, Partition, Position,
+    Record, Result, Slot, Source, SourceContext, blocking,
 };
 use s2_sdk::read_session::ReadSession;
 use s2_sdk::types::{
@@ -98,7 +98,7 @@ impl S2Source {
             .map_err(|error| failure::of_session(path, &error))?;
         self.context.task.monitor.recovered(SUBJECT);
         while !self.has_reached_goal() {
-            match next_event(&mut session, self.next, path).await? {
+            match next_event(&mut session, self.next, path, &self.context.task.monitor).await? {
                 Event::Records(batch) => self.send(batch, outlet).await?,
                 Event::Tail(tail) => match self.next {
                     Some(next) => failure::check_sequence(path, next, tail)?,
@@ -119,11 +119,11 @@ impl S2Source {
         let prefix = name.to_string().parse().map_err(Error::fatal)?;
         let listing =
             self.basin.list_streams(ListStreamsInput::new().with_prefix(prefix).with_limit(1));
-        let listed = match listing.await {
+        let listed = match listing.await.map_err(|error| failure::of_request(path, &error)) {
             Ok(page) => page.values.into_iter().find(|stream| stream.name == *name),
-            Err(error) if error.is_retryable() => return Err(failure::of_request(path, &error)),
-            Err(error) => {
-                tracing::info!("cannot list {path} ({error}), so its recreation may go unnoticed");
+            Err(error) if error.is_transient() => return Err(error),
+            Err(_) => {
+                tracing::info!("the token cannot list {path}, so its recreation may go unnoticed");
                 None
             }
         };
@@ -229,18 +229,23 @@ impl Source for S2Source {
 
 /// The session keeps heartbeats to itself, yet a tail other than `next` is the only sign that every
 /// unread record has been trimmed.
-async fn next_event(session: &mut ReadSession, next: Option<u64>, path: &str) -> Result<Event> {
+async fn next_event(
+    session: &mut ReadSession,
+    next: Option<u64>,
+    path: &str,
+    monitor: &Monitor,
+) -> Result<Event> {
     poll_fn(|context| match session.poll_next_unpin(context) {
         Poll::Ready(Some(read)) => {
             Poll::Ready(read.map(Event::Records).map_err(|error| failure::of_session(path, &error)))
         }
         Poll::Ready(None) => Poll::Ready(Err(Error::transient("the service ended the read"))),
-        Poll::Pending => match session.resume_seq_num() {
-            Some(tail) if session.is_caught_up() && Some(tail) != next => {
-                Poll::Ready(Ok(Event::Tail(tail)))
-            }
-            _ => Poll::Pending,
-        },
+        Poll::Pending if session.is_caught_up() => {
+            monitor.set_lag(path, Some(0));
+            let unexpected = session.resume_seq_num().filter(|tail| Some(*tail) != next);
+            unexpected.map_or(Poll::Pending, |tail| Poll::Ready(Ok(Event::Tail(tail))))
+        }
+        Poll::Pending => Poll::Pending,
     })
     .await
 }

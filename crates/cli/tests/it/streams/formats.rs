@@ -144,3 +144,12 @@ async fn on_kafka_each_row_is_a_message() {
     let values: Vec<_> = topic.read().await.iter().map(|message| message.json()).collect();
     assert_eq!(values, [json!({"insert": {"a": 1}}), json!({"insert": {"a": 2}})]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs s2 and nats"]
+async fn by_default_ten_thousand_rows_make_a_message() {
+    let (source, target) =
+        (S2Stream::holding(&["{}".repeat(10_001)]).await, JetStream::shared().await);
+    s2_to_nats(&source, &target, rows(json!({}))).catch_up(ALONE).await.success();
+    assert!(target.texts().await == [10_000, 1].map(|count| "{\"insert\":{}}\n".repeat(count)));
+}

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use offtake_testkit::orders::Audit;
+use offtake_testkit::process::NOWHERE;
 use offtake_testkit::services::Private;
+use offtake_testkit::{conformance, merged};
 use serde_json::{Value, json};
 
-use super::support::{JetStream, S2Stream, bare, s2_to_nats, saboteur, seq_num};
+use super::support::{JetStream, S2Stream, bare, rows, s2_to_nats, saboteur, seq_num};
 use crate::ALONE;
 
 /// Sends five orders through a relay that edits the first frame with `mark`; returns the stored ids.
@@ -19,7 +21,7 @@ async fn sabotaged(mark: &'static str, edit: fn(String) -> String, settings: Val
     })
     .await;
     let through = json!({"destination.nats.url": url, "destination.nats.publish_timeout_secs": 1, "errors.tolerance": "all"});
-    let sandbox = s2_to_nats(&source, &target, bare(offtake_testkit::merged(through, settings)));
+    let sandbox = s2_to_nats(&source, &target, bare(merged(through, settings)));
     sandbox.catch_up(ALONE).await.failure(0, &["retrying", "recovered", "skipped=0"]);
     target.order_ids().await
 }
@@ -121,4 +123,44 @@ async fn the_server_may_be_down_at_the_start_and_restart_mid_stream() {
     worker.until("the rest", async |_| seq_num(&sandbox).await == Some(6000)).await;
     worker.terminate().await.failure(0, &["skipped=0"]);
     Audit::of(0..6000, target.order_ids().await).assert_exactly_once();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs s2 and nats"]
+async fn the_servers_limit_is_read_again_after_reconnecting() {
+    let (source, target) = (S2Stream::shared().await, JetStream::shared().await);
+    source.put_orders(0..100).await;
+    let mut was_cut = false;
+    let url = saboteur(&target.url, move |frame| {
+        if frame.starts_with("HPUB") && !std::mem::replace(&mut was_cut, true) {
+            return "what makes the server hang up\r\n".into();
+        }
+        if was_cut {
+            frame.replace(r#""max_payload":1048576"#, r#""max_payload":600"#)
+        } else {
+            frame
+        }
+    })
+    .await;
+    let settings = json!({
+        "destination.nats.url": url,
+        "destination.nats.publish_timeout_secs": 1,
+        "output.format.update_format": "raw",
+    });
+    s2_to_nats(&source, &target, rows(settings)).catch_up(ALONE).await.success();
+    assert!(target.texts().await.iter().all(|text| text.len() < 600));
+    Audit::of(0..100, target.order_ids().await).assert_exactly_once();
+}
+
+#[test]
+fn the_planner_is_told_that_pipelining_can_reorder() {
+    for (strict, blamed) in [("false", Some("destination.nats.strict.order")), ("true", None)] {
+        let config = json!({
+            "destination.nats.url": NOWHERE,
+            "destination.nats.subject": "a",
+            "destination.nats.strict.order": strict,
+        });
+        let plan = conformance::plan(&[offtake_nats::NATS], &config);
+        assert_eq!(plan.destination.reorders().map(|(key, _)| key), blamed);
+    }
 }

@@ -182,3 +182,20 @@ async fn s2_is_read_over_tls() {
     sandbox.write("ca.pem", &front.certificate);
     Audit::of(0..10, printed(&sandbox).await).assert_exactly_once();
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs s2"]
+async fn a_server_that_falls_silent_is_noticed_and_retried() {
+    let server = Private::start("s2").await;
+    let stream = S2Stream::create(server.address()).await;
+    stream.put_orders(0..5).await;
+    let sandbox = printing(&stream, json!("Beginning"));
+    let mut worker = sandbox.start(ALONE);
+    worker.until_printed(5).await;
+    server.freeze();
+    worker.until_logged("timeout; retrying").await;
+    server.thaw();
+    stream.put_orders(5..10).await;
+    worker.until_printed(10).await;
+    assert_eq!(orders::ids(&worker.stdout()), Vec::from_iter(0..10));
+}

@@ -1,6 +1,6 @@
 //! What S2's own server cannot be made to do, from a fake of its protocol.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use axum::extract::RawQuery;
@@ -8,8 +8,10 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use http::{HeaderMap, StatusCode};
+use offtake_core::config::{Config, Problems};
+use offtake_runtime::{Planner, Plugins, Task, TaskState, files};
 use offtake_testkit::process::Sandbox;
-use offtake_testkit::{orders, serve};
+use offtake_testkit::{conformance, orders, serve, until};
 use prost::Message;
 use serde_json::json;
 
@@ -147,4 +149,39 @@ async fn during_an_outage_what_was_read_is_committed_and_a_stop_ends_the_backoff
     worker.until("a long backoff", async |_| reads.load(Ordering::Relaxed) >= 6).await;
     assert_eq!((orders::ids(&worker.stdout()), seq_num(&sandbox).await), (vec![0, 1], Some(2)));
     worker.terminate().await.success();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_pause_ends_the_backoff_and_resuming_reads_on() {
+    let is_down = Arc::new(AtomicBool::new(true));
+    let outage = is_down.clone();
+    let sandbox = scripted(move |_, _| match outage.load(Ordering::Relaxed) {
+        true => refusal(503, "unavailable"),
+        false => records(&[0, 1, 2, 3, 4, 5]),
+    })
+    .await;
+    let mut problems = Problems::default();
+    let mut config = files::from_json(&sandbox.read("c.json"), &mut problems).unwrap();
+    let out = sandbox.path("out");
+    config.extend(Config::from_iter([
+        ("name", "paused"),
+        ("destination.type", "file"),
+        ("destination.file.path", out.to_str().unwrap()),
+    ]));
+    let plugins = Plugins { sources: &[offtake_s2::S2], destinations: &[offtake_file::FILE] };
+    let plan =
+        Planner::new(plugins, &Config::default(), &mut problems).plan(&config, &mut problems);
+    let task = Task::spawn(Arc::new(plan.unwrap()), 0, conformance::options(), false);
+
+    until("a long backoff", async || task.monitor.retries.get() >= 7).await;
+    assert!(task.monitor.trouble().unwrap().contains("unavailable"));
+    let retries = task.monitor.retries.get();
+    task.set_paused(true);
+    until("the pause", async || matches!(task.state(), TaskState::Paused)).await;
+    assert_eq!(task.monitor.retries.get(), retries);
+
+    is_down.store(false, Ordering::Relaxed);
+    task.set_paused(false);
+    task.ended().await.unwrap();
+    assert_eq!(orders::ids(&sandbox.read("out")), Vec::from_iter(0..TAIL));
 }
