@@ -11,6 +11,7 @@ mod security;
 mod settings;
 mod sink;
 mod transaction;
+mod verdicts;
 mod writer;
 
 use std::sync::Arc;
@@ -154,7 +155,7 @@ impl DestinationPlan for KafkaPlan {
             .for_each(|transactions| transactions.configure(&mut settings, task));
         let writer = Writer::open(&settings, &self.topic, creator, task)?;
         Ok(match &self.transactions {
-            Some(transactions) => transactions.open(writer, task),
+            Some(transactions) => transactions.open(writer, &settings, task),
             None => Box::new(AtLeastOnce::new(KafkaSink::new(writer), task)),
         })
     }

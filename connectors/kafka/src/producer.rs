@@ -21,6 +21,7 @@ const SUBJECT: &str = "kafka";
 /// How long Kafka may leave messages unconfirmed before the task's status says so.
 const STALL: Duration = Duration::from_secs(10);
 const ABORT_PATIENCE: Duration = Duration::from_secs(2);
+const PURGE_PAUSE: Duration = Duration::from_millis(100);
 const QUEUE_FULL_PAUSE: Duration = Duration::from_millis(2);
 
 /// The messages of a group that Kafka did not take, by the numbers they were sent with.
@@ -34,6 +35,7 @@ struct Tally {
     failures: Failures,
     /// Set once the whole group is queued: its size, and who waits for it.
     sealed: Option<(usize, oneshot::Sender<Failures>)>,
+    first_failure: Option<oneshot::Sender<()>>,
 }
 
 pub struct Reports {
@@ -91,6 +93,7 @@ impl ProducerContext for Reports {
             tally.reported += 1;
             if let Err((error, _)) = result {
                 tally.failures.push((ticket as u32, code_of(error)));
+                tally.first_failure.take().map(|waiter| waiter.send(()));
             }
         });
     }
@@ -102,7 +105,6 @@ pub enum Phase {
     Init,
     Begin,
     Commit,
-    Abort,
 }
 
 fn fenced() -> Error {
@@ -143,7 +145,6 @@ impl Producer {
                 Phase::Init => client.init_transactions(STALL),
                 Phase::Begin => client.begin_transaction(),
                 Phase::Commit => client.commit_transaction(STALL),
-                Phase::Abort => client.abort_transaction(STALL),
             };
             let error = match tokio::task::spawn_blocking(call).await? {
                 Ok(()) => break,
@@ -179,6 +180,14 @@ impl Producer {
         let _ = tokio::task::spawn_blocking(move || client.abort_transaction(ABORT_PATIENCE)).await;
     }
 
+    /// Never returns. Retries put messages back in the queue, so one purge is not enough.
+    pub async fn keep_purging(&self) {
+        loop {
+            tokio::time::sleep(PURGE_PAUSE).await;
+            self.client.purge(PurgeConfig::default().queue().inflight().non_blocking());
+        }
+    }
+
     /// Drops what is still queued, so that it cannot arrive after a successor's records.
     pub fn abandon(&self) {
         self.client.purge(PurgeConfig::default().queue().inflight());
@@ -206,6 +215,13 @@ impl Group<'_> {
         }
         self.size += 1;
         Ok(())
+    }
+
+    /// Yields `Ok` when the first message fails, and `Err` if none did. Call it before sending.
+    pub fn first_failure(&self) -> oneshot::Receiver<()> {
+        let (waiter, failure) = oneshot::channel();
+        self.client.context().update(self.id, |tally| tally.first_failure = Some(waiter));
+        failure
     }
 
     /// Resolves when Kafka has taken or refused every message of the group.

@@ -1,14 +1,12 @@
 //! Exactly-once delivery: records and their offsets in one Kafka transaction.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use offtake_core::config::{Config, Key, Problems};
 use offtake_core::{
-    Changes, Cut, Destination, Error, Offsets, Receipt, Result, Shortfall, Slot, Step, TaskContext,
+    Changes, Destination, Error, Offsets, Receipt, Result, Shortfall, Slot, Step, TaskContext,
     settled,
 };
 use rdkafka::error::RDKafkaErrorCode as Code;
@@ -19,6 +17,7 @@ use tracing::Instrument;
 use crate::internal::keys::{GROUP, OFFSET_TOPIC};
 use crate::producer::{Failures, Outgoing, Phase};
 use crate::settings::ClientSettings;
+use crate::verdicts::{RecordId, Verdicts};
 use crate::writer::{Writer, blames_record};
 
 pub const BOUNDARY: Key = Key::choice(
@@ -37,14 +36,13 @@ pub const INTERVAL: Key = Key::int(
 const TIMEOUT: Duration = Duration::from_secs(60);
 /// The number under which offset records are sent, after every message's.
 const OFFSETS: u32 = u32::MAX;
+const BATCH_LIMIT: &str = "batch.num.messages";
 
 pub struct Transactions {
     group: String,
     is_timed: bool,
     interval: Option<Duration>,
-    /// Set when a refusal has cost a timed transaction its earlier steps. The next run commits each
-    /// step by itself, and so gets past the record or stops exactly at it.
-    step_by_step: Arc<AtomicBool>,
+    verdicts: Arc<Verdicts>,
 }
 
 impl Transactions {
@@ -61,7 +59,7 @@ impl Transactions {
             group: worker.string(&GROUP).or(worker.string(&OFFSET_TOPIC)).unwrap_or_default(),
             is_timed: config.choice(&BOUNDARY) == "interval",
             interval: config.is_set(&INTERVAL).then(|| config.millis(&INTERVAL)),
-            step_by_step: Arc::default(),
+            verdicts: Arc::default(),
         }
     }
 
@@ -72,19 +70,34 @@ impl Transactions {
         let timeout = (TIMEOUT + self.interval(task).unwrap_or_default()).as_millis();
         settings.set("transaction.timeout.ms", timeout);
         settings.set("message.timeout.ms", timeout);
+        if self.verdicts.is_in_doubt() {
+            settings.set(BATCH_LIMIT, 1);
+        }
     }
 
-    pub fn open(&self, writer: Writer, task: &TaskContext) -> Box<dyn Destination> {
-        let interval =
-            self.interval(task).filter(|_| !self.step_by_step.swap(false, Ordering::Relaxed));
-        let current =
-            Arc::new(Mutex::new(Current { writer, task: task.clone(), open: None, halted: None }));
+    /// `settings` are those that `writer` was opened with.
+    pub fn open(
+        &self,
+        writer: Writer,
+        settings: &ClientSettings,
+        task: &TaskContext,
+    ) -> Box<dyn Destination> {
+        let interval = self.interval(task);
+        let current = Arc::new(Mutex::new(Current {
+            writer,
+            task: task.clone(),
+            open: None,
+            halted: None,
+            verdicts: self.verdicts.clone(),
+            passed: Vec::new(),
+            sends_singly: settings.get(BATCH_LIMIT).is_some(),
+        }));
         let timer = interval.map(|interval| {
             AbortOnDropHandle::new(tokio::spawn(
                 commit_every(interval, current.clone()).in_current_span(),
             ))
         });
-        Box::new(Transactional { current, timer, step_by_step: self.step_by_step.clone() })
+        Box::new(Transactional { current, timer })
     }
 
     fn interval(&self, task: &TaskContext) -> Option<Duration> {
@@ -107,7 +120,6 @@ async fn commit_every(interval: Duration, current: Arc<Mutex<Current>>) {
 struct Transactional {
     current: Arc<Mutex<Current>>,
     timer: Option<AbortOnDropHandle<()>>,
-    step_by_step: Arc<AtomicBool>,
 }
 
 struct Current {
@@ -117,6 +129,10 @@ struct Current {
     /// `None`, so that a write that is cut short can never be committed.
     open: Option<Changes>,
     halted: Option<Error>,
+    verdicts: Arc<Verdicts>,
+    /// The refused records that the open transaction has dealt with.
+    passed: Vec<RecordId>,
+    sends_singly: bool,
 }
 
 #[async_trait]
@@ -136,7 +152,7 @@ impl Destination for Transactional {
         let is_urgent = step.parcels.iter().any(|parcel| {
             parcel.records.is_empty() || matches!(parcel.partition.slot, Slot::Task(_))
         });
-        let outcome = current.add(&step, &self.step_by_step).await;
+        let outcome = current.add(&step).await;
         let outcome = match outcome {
             Ok(()) if self.timer.is_some() && !is_urgent => Ok(()),
             outcome => current.commit().await.map_err(Shortfall::from).and(outcome),
@@ -157,87 +173,94 @@ impl Destination for Transactional {
 
 impl Current {
     /// Adds the step to the open transaction. After a `Shortfall`, what it calls delivered is there.
-    async fn add(&mut self, step: &Step, step_by_step: &AtomicBool) -> Result<(), Shortfall> {
+    async fn add(&mut self, step: &Step) -> Result<(), Shortfall> {
         self.writer.create_topics(step).await?;
-        let (mut outcome, mut cut) = (Ok(()), step.end());
-        let mut skipped = BTreeSet::new();
-        loop {
-            let earlier = self.open.take();
-            if earlier.is_none() {
-                self.writer.producer.transact(Phase::Begin).await?;
-            }
-            let is_wanted = |place: Cut| {
-                place < cut && !skipped.contains(&step.cut_before(place.parcel, place.record))
-            };
-            let failures = self.send(step, is_wanted).await?;
-            if failures.is_empty() {
-                self.open.insert(earlier.unwrap_or_default()).extend(step.changes(cut));
-                return outcome;
-            }
-            // One refusal spoils the whole transaction.
-            self.writer.producer.transact(Phase::Abort).await?;
-            if earlier.is_some() {
-                step_by_step.store(true, Ordering::Relaxed);
-                return Err(Error::transient(format!(
-                    "Kafka refused a message: {}",
-                    failures[0].1
-                ))
-                .into());
-            }
-            for (number, code) in self.culprits(step, failures).await? {
-                let Some((parcel, message)) = step.messages().nth(number as usize) else { break };
-                let unit = step.cut_before(parcel, message.record);
-                if !skipped.insert(unit) {
-                    continue;
-                }
-                if let Err(shortfall) = self.writer.refused(step, parcel, message, code).await {
-                    (cut, outcome) = (unit, Err(shortfall));
-                    break;
-                }
-            }
+        let earlier = self.open.take();
+        if earlier.is_none() {
+            self.writer.producer.transact(Phase::Begin).await?;
         }
-    }
-
-    async fn send(&self, step: &Step, is_wanted: impl Fn(Cut) -> bool) -> Result<Failures> {
         let mut group = self.writer.producer.group();
-        let mut failures = Failures::new();
+        let mut first_failure = group.first_failure();
+        let (known, mut outcome) = (self.verdicts.known(), Ok(()));
+        let (mut spoilers, mut previous, mut skipped) = (Failures::new(), None, None);
         for ((parcel, message), number) in step.messages().zip(0..) {
-            if is_wanted(Cut { parcel, record: message.record }) {
-                let queued =
-                    group.send(number, self.writer.outgoing(&step.parcels[parcel], message)).await;
-                failures.extend(queued.err().map(|code| (number, code)));
+            let unit = step.cut_before(parcel, message.record);
+            let starts_unit = previous.replace(unit) != Some(unit);
+            if skipped == Some(unit) {
+                continue;
+            }
+            let refusal = match known.of(&step.parcels[parcel], message) {
+                Some((id, code)) => {
+                    self.passed.push(id);
+                    Some(code)
+                }
+                None => group
+                    .send(number, self.writer.outgoing(&step.parcels[parcel], message))
+                    .await
+                    .err(),
+            };
+            let Some(code) = refusal else { continue };
+            if !(starts_unit && blames_record(code)) {
+                spoilers.push((number, code));
+                break;
+            }
+            // Nothing of its unit has been sent, so the transaction can go on without it.
+            skipped = Some(unit);
+            outcome = self.writer.refused(step, parcel, message, code).await;
+            if outcome.is_err() {
+                break;
             }
         }
-        failures.extend(group.seal().await?);
-        failures.sort_unstable_by_key(|(number, _)| *number);
-        Ok(failures)
+        // The messages behind a refused one get no verdict until they are purged.
+        let purge = async {
+            if !spoilers.is_empty() || (&mut first_failure).await.is_ok() {
+                self.writer.producer.keep_purging().await;
+            }
+            std::future::pending().await
+        };
+        let reported = tokio::select! {
+            reported = group.seal() => reported?,
+            never = purge => never,
+        };
+        spoilers.extend(reported);
+        if !spoilers.is_empty() {
+            return Err(self.spoilt_by(step, spoilers).await.into());
+        }
+        let cut = outcome.as_ref().err().map_or(step.end(), |shortfall| shortfall.delivered);
+        self.open.insert(earlier.unwrap_or_default()).extend(step.changes(cut));
+        outcome
     }
 
-    /// The messages that failed for a reason of their own, in order. Never empty.
-    async fn culprits(&self, step: &Step, mut failures: Failures) -> Result<Failures> {
+    /// One refusal spoils a whole transaction. The task starts again from its offsets, knowing which
+    /// records to leave out.
+    async fn spoilt_by(&self, step: &Step, mut failures: Failures) -> Error {
         failures.retain(|(_, code)| {
             !matches!(code, Code::State | Code::PurgeQueue | Code::PurgeInflight)
         });
-        let mut culprits = Failures::new();
-        for (number, code) in failures {
-            let Some((parcel, message)) =
-                step.messages().nth(number as usize).filter(|_| blames_record(code))
-            else {
-                culprits.push((number, code));
-                break;
-            };
-            // The broker refuses a whole batch for one record's fault, so each is tried on its own.
-            self.writer.producer.transact(Phase::Begin).await?;
-            let verdict = self.writer.send_alone(&step.parcels[parcel], message).await?;
-            self.writer.producer.transact(Phase::Abort).await?;
-            culprits.extend(verdict.map(|code| (number, code)));
-        }
-        let innocent = || {
-            Error::transient(
-                "Kafka refused a transaction and none of its records; if this goes on, lower producer.override.batch.size",
-            )
+        let failed = |&(number, code): &(u32, Code)| {
+            step.messages().nth(number as usize).map(|(parcel, message)| (parcel, message, code))
         };
-        Some(culprits).filter(|culprits| !culprits.is_empty()).ok_or_else(innocent)
+        let blamed: Vec<_> =
+            failures.iter().filter(|(_, code)| blames_record(*code)).filter_map(failed).collect();
+        if let Some((.., code)) = blamed.first() {
+            let suspects = blamed
+                .iter()
+                .map(|(parcel, message, code)| (&step.parcels[*parcel], *message, *code));
+            self.verdicts.learn(suspects, self.sends_singly);
+            return Error::transient(format!(
+                "Kafka refused a message, and with it a transaction: {code}"
+            ));
+        }
+        let explained = match failures.first().and_then(failed) {
+            Some((parcel, message, code)) => {
+                self.writer.refused(step, parcel, message, code).await.err()
+            }
+            None => None,
+        };
+        explained.map_or_else(
+            || Error::transient("Kafka aborted a transaction"),
+            |shortfall| shortfall.error,
+        )
     }
 
     async fn commit(&mut self) -> Result<()> {
@@ -264,6 +287,7 @@ impl Current {
         }
         group.seal().await?.pop().map_or(Ok(()), |(_, code)| Err(refused(code)))?;
         self.writer.producer.transact(Phase::Commit).await?;
+        self.verdicts.forget(self.passed.drain(..));
         store.committed_elsewhere(connector, &changes).await;
         Ok(())
     }

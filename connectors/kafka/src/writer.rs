@@ -82,7 +82,7 @@ impl Writer {
     }
 
     /// Why Kafka refuses this message in a batch of its own, if it does.
-    pub async fn send_alone(&self, parcel: &Parcel, message: &Message) -> Result<Option<Code>> {
+    async fn send_alone(&self, parcel: &Parcel, message: &Message) -> Result<Option<Code>> {
         let mut alone = self.producer.group();
         let queued = alone.send(0, self.outgoing(parcel, message)).await;
         Ok(alone.seal().await?.pop().map(|(_, code)| code).or(queued.err()))

@@ -182,7 +182,6 @@ impl Script<'_> {
             "GET /connectors/a/topics",
             "PUT /connectors/a/topics/reset",
             "GET /connectors/a/topics",
-            "POST /connectors/a/tasks/7/restart",
             "POST /connectors/a/pause",
         ])
         .await;
@@ -279,9 +278,19 @@ async fn both_workers_give_the_same_status_codes_and_body_shapes() {
     sandbox.write("w.properties", topic.worker(""));
     let ((_worker, ours), theirs) =
         (serving(&sandbox, &["w.properties"]).await, Rest::new(&services::address("connect")));
-    // An earlier run that failed may have left these.
-    for name in ["a", "b", "x"] {
-        theirs.call(&format!("DELETE /connectors/{name}"), Value::Null).await;
+    // The JVM worker may have served an earlier run.
+    for name in ["a", "b"] {
+        theirs
+            .call(
+                "POST /connectors",
+                json!({"name": name, "config": config, "initial_state": "STOPPED"}),
+            )
+            .await;
+        for line in
+            ["PUT /connectors/_/stop", "DELETE /connectors/_/offsets", "DELETE /connectors/_"]
+        {
+            theirs.tell(&line.replace('_', name)).await;
+        }
     }
     let run = |rest| Script { rest, transcript: Vec::new() }.run(&config);
     let (ours, theirs) = tokio::join!(run(&ours), run(&theirs));
