@@ -1,1 +1,33 @@
-//! Pipeline statements.
+//! Pipeline statements as connector configs, and mappings and expressions as functions from a
+//! document to a row. Nothing here runs a statement or opens a connection.
+
+mod cursor;
+mod ddl;
+mod dialect;
+mod document;
+mod expression;
+mod inference;
+pub mod keys;
+mod mapper;
+mod mapping;
+mod pipeline;
+mod relation;
+mod script;
+mod statement;
+mod table;
+mod upsert;
+mod value;
+
+pub use dialect::Dialect;
+pub use document::{Decoder, Node};
+pub use expression::Function;
+pub use inference::{Inferred, Sample, Type, is_usable_name};
+pub use mapper::{Cell, Fault, Mapper, NewFields};
+pub use mapping::Mapping;
+pub use pipeline::{Definition, Section};
+pub use relation::{Connector, NewTable, View};
+pub use script::{Piece, Script};
+pub use statement::{Alteration, OffsetEdit, OnExisting, Statement, Which};
+pub use table::{Column, Kind, Table};
+pub use upsert::{OnDuplicate, Updates};
+pub use value::{Unfit, Value};

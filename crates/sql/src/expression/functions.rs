@@ -1,0 +1,216 @@
+//! What a function is, and those for logic, nulls, JSON and casts.
+
+use std::cmp::Ordering;
+
+use super::{numbers, strings, time};
+use crate::document::member;
+use crate::{Dialect, Kind, Node, Unfit, Value};
+
+pub type Outcome = Result<Value, Unfit>;
+type Argument<'a> = &'a dyn Fn(usize) -> Outcome;
+
+pub const MANY: usize = usize::MAX;
+
+pub struct Function {
+    /// Its spellings, divided by spaces.
+    names: &'static str,
+    least: usize,
+    most: usize,
+    body: Body,
+}
+
+enum Body {
+    /// Null if any argument is.
+    Strict(fn(&[Value]) -> Outcome),
+    /// Takes the number of arguments, and computes only those that it needs.
+    Lazy(fn(usize, Argument) -> Outcome),
+}
+
+pub const fn strict(
+    names: &'static str,
+    least: usize,
+    most: usize,
+    body: fn(&[Value]) -> Outcome,
+) -> Function {
+    Function { names, least, most, body: Body::Strict(body) }
+}
+
+pub const fn lazy(
+    names: &'static str,
+    least: usize,
+    most: usize,
+    body: fn(usize, Argument) -> Outcome,
+) -> Function {
+    Function { names, least, most, body: Body::Lazy(body) }
+}
+
+impl Function {
+    /// `name` is in capitals.
+    pub fn named(name: &str) -> Option<&'static Self> {
+        let mut all = [GENERAL, numbers::FUNCTIONS, strings::FUNCTIONS, time::FUNCTIONS]
+            .into_iter()
+            .flatten();
+        all.find(|function| function.names.split(' ').any(|own| own == name))
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.names.split(' ').next().unwrap_or_default()
+    }
+
+    pub fn takes(&self, count: usize) -> bool {
+        (self.least..=self.most).contains(&count)
+    }
+
+    /// It must take `count` arguments.
+    pub fn call(&self, count: usize, argument: Argument) -> Outcome {
+        match self.body {
+            Body::Lazy(body) => body(count, argument),
+            Body::Strict(body) => {
+                let values = (0..count).map(argument).collect::<Result<Vec<_>, _>>()?;
+                if values.iter().any(Value::is_null) {
+                    return Ok(Value::Null);
+                }
+                body(&values).map_err(|cause| format!("in {}, {cause}", self.name()))
+            }
+        }
+    }
+}
+
+const GENERAL: &[Function] = &[
+    strict("=", 2, 2, |v| ordered(v, Ordering::is_eq)),
+    strict("<>", 2, 2, |v| ordered(v, Ordering::is_ne)),
+    strict("<", 2, 2, |v| ordered(v, Ordering::is_lt)),
+    strict("<=", 2, 2, |v| ordered(v, Ordering::is_le)),
+    strict(">", 2, 2, |v| ordered(v, Ordering::is_gt)),
+    strict(">=", 2, 2, |v| ordered(v, Ordering::is_ge)),
+    lazy("<=>", 2, 2, |_, get| same(&get(0)?, &get(1)?).map(Value::Bool)),
+    strict("NOT !", 1, 1, |v| Ok(Value::Bool(v[0].truth()? == Some(false)))),
+    strict("XOR", 2, 2, |v| Ok(Value::Bool(v[0].truth()? != v[1].truth()?))),
+    lazy("AND", 2, 2, |count, get| decided_by(false, (0..count).map(|index| get(index)?.truth()))),
+    lazy("OR", 2, 2, |count, get| decided_by(true, (0..count).map(|index| get(index)?.truth()))),
+    lazy("IN", 2, MANY, |count, get| {
+        let sought = get(0)?;
+        let equals = |item: Value| match sought.is_null() || item.is_null() {
+            true => Ok(None),
+            false => same(&sought, &item).map(Some),
+        };
+        decided_by(true, (1..count).map(|index| equals(get(index)?)))
+    }),
+    lazy("CASE", 3, MANY, choose),
+    lazy("IF", 3, 3, choose),
+    lazy("ISNULL", 1, 1, |_, get| Ok(Value::Bool(get(0)?.is_null()))),
+    lazy("COALESCE IFNULL NVL", 1, MANY, |count, get| {
+        (0..count).map(get).find(|value| *value != Ok(Value::Null)).unwrap_or(Ok(Value::Null))
+    }),
+    lazy("NULLIF", 2, 2, |_, get| {
+        let value = get(0)?;
+        Ok(if same(&value, &get(1)?)? { Value::Null } else { value })
+    }),
+    strict("GREATEST", 2, MANY, |v| extreme(v, Ordering::Greater)),
+    strict("LEAST", 2, MANY, |v| extreme(v, Ordering::Less)),
+    strict("CAST", 2, 2, |v| cast(&v[0], &v[1].text()?)),
+    strict("JSON_EXTRACT_JSON", 1, MANY, |v| extract(v, |node| node.json_value())),
+    strict("JSON_EXTRACT_STRING", 1, MANY, |v| {
+        extract(v, |node| match node.value()? {
+            value @ (Value::Null | Value::Text(_)) => Ok(value),
+            _ => Ok(node.json_value()?.display().into()),
+        })
+    }),
+    strict("JSON_EXTRACT_DOUBLE", 1, MANY, |v| {
+        extract(v, |node| match node.value()? {
+            Value::Null => Ok(Value::Null),
+            value @ Value::Decimal(_) => value.float().map(Value::Float),
+            value => Ok(Value::Float(value.float().unwrap_or(0.0))),
+        })
+    }),
+    strict("JSON_EXTRACT_BIGINT", 1, MANY, |v| {
+        extract(v, |node| match node.value()? {
+            Value::Null => Ok(Value::Null),
+            value @ Value::Decimal(_) => value.rounded().map(Value::Int),
+            value => Ok(Value::Int(value.rounded().unwrap_or(0))),
+        })
+    }),
+];
+
+fn ordered(values: &[Value], holds: fn(Ordering) -> bool) -> Outcome {
+    Ok(Value::Bool(holds(values[0].compare(&values[1])?)))
+}
+
+/// Null is the same as null.
+fn same(left: &Value, right: &Value) -> Result<bool, Unfit> {
+    match left.is_null() || right.is_null() {
+        true => Ok(left == right),
+        false => Ok(left.compare(right)?.is_eq()),
+    }
+}
+
+/// Three-valued logic: one `decisive` operand settles it, and else a null leaves it unknown.
+fn decided_by(
+    decisive: bool,
+    operands: impl Iterator<Item = Result<Option<bool>, Unfit>>,
+) -> Outcome {
+    let mut otherwise = Value::Bool(!decisive);
+    for operand in operands {
+        match operand? {
+            Some(truth) if truth == decisive => return Ok(Value::Bool(decisive)),
+            Some(_) => {}
+            None => otherwise = Value::Null,
+        }
+    }
+    Ok(otherwise)
+}
+
+/// Pairs of a condition and its result, and then the result for when none holds.
+fn choose(count: usize, get: Argument) -> Outcome {
+    for index in (0..count - 1).step_by(2) {
+        if get(index)?.truth()? == Some(true) {
+            return get(index + 1);
+        }
+    }
+    get(count - 1)
+}
+
+fn extreme(values: &[Value], wanted: Ordering) -> Outcome {
+    let mut best = &values[0];
+    for value in values {
+        if value.compare(best)? == wanted {
+            best = value;
+        }
+    }
+    Ok(best.clone())
+}
+
+/// Follows the keys and indexes after the first value into that value.
+fn extract(values: &[Value], convert: fn(Node) -> Outcome) -> Outcome {
+    let text = values[0].text().unwrap_or_default();
+    let found = Node::parse(&text).and_then(|root| {
+        values[1..].iter().try_fold(root, |node, step| match step {
+            Value::Int(index) => node.elements()?.get(usize::try_from(*index).ok()?).copied(),
+            key => member(&node.members()?, &key.text().ok()?),
+        })
+    });
+    found.map_or(Ok(Value::Null), convert)
+}
+
+fn cast_kind(declared: &str) -> Kind {
+    match declared {
+        "DATE" => Kind::Timestamp,
+        _ if declared.contains("SIGNED") => Kind::Integer,
+        _ => Kind::of(declared, Dialect::MySql),
+    }
+}
+
+pub fn check_cast(declared: &str) -> Result<(), String> {
+    match cast_kind(declared) {
+        Kind::Other => Err(format!("a cast to {declared} is not supported")),
+        _ => Ok(()),
+    }
+}
+
+fn cast(value: &Value, declared: &str) -> Outcome {
+    match cast_kind(declared) {
+        _ if declared == "DATE" => time::date(value),
+        Kind::Integer => numbers::round(value, 0, bigdecimal::RoundingMode::HalfUp),
+        kind => kind.fit(value.clone(), Dialect::MySql),
+    }
+}

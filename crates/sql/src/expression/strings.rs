@@ -1,0 +1,122 @@
+//! String functions. Positions count characters, from 1.
+
+use base64::prelude::*;
+
+use super::functions::{Function, MANY, Outcome, lazy, strict};
+use crate::Value;
+
+/// Keeps a payload from choosing how much memory a result takes.
+const LONGEST: usize = 16 << 20;
+
+pub const FUNCTIONS: &[Function] = &[
+    strict("CONCAT", 1, MANY, |v| join(v, "")),
+    lazy("CONCAT_WS", 2, MANY, |count, get| {
+        let (separator, mut parts) = (get(0)?, (1..count).map(get).collect::<Result<Vec<_>, _>>()?);
+        parts.retain(|part| !part.is_null());
+        if separator.is_null() { Ok(Value::Null) } else { join(&parts, &separator.text()?) }
+    }),
+    strict("UPPER UCASE", 1, 1, |v| Ok(v[0].text()?.to_uppercase().into())),
+    strict("LOWER LCASE", 1, 1, |v| Ok(v[0].text()?.to_lowercase().into())),
+    strict("TRIM", 1, 1, |v| Ok(v[0].text()?.trim_matches(' ').into())),
+    strict("LTRIM", 1, 1, |v| Ok(v[0].text()?.trim_start_matches(' ').into())),
+    strict("RTRIM", 1, 1, |v| Ok(v[0].text()?.trim_end_matches(' ').into())),
+    strict("LENGTH OCTET_LENGTH", 1, 1, |v| Ok(Value::Int(v[0].bytes().len() as i64))),
+    strict("CHAR_LENGTH CHARACTER_LENGTH", 1, 1, |v| Ok(length(&v[0].text()?).into())),
+    strict("SUBSTRING SUBSTR MID", 2, 3, |v| {
+        let (text, from) = (v[0].text()?, v[1].rounded()?);
+        let start = if from > 0 { from - 1 } else { length(&text) + from };
+        let count = v.get(2).map_or(Ok(i64::MAX), Value::rounded)?;
+        Ok(slice(&text, start, if start < 0 { 0 } else { count }))
+    }),
+    strict("LEFT", 2, 2, |v| Ok(slice(&v[0].text()?, 0, v[1].rounded()?))),
+    strict("RIGHT", 2, 2, |v| {
+        let (text, count) = (v[0].text()?, v[1].rounded()?);
+        Ok(slice(&text, length(&text).saturating_sub(count), count))
+    }),
+    strict("REPLACE", 3, 3, |v| {
+        let (text, old, new) = (v[0].text()?, v[1].text()?, v[2].text()?);
+        if old.is_empty() {
+            return Ok(v[0].clone());
+        }
+        within_limit(text.matches(&*old).count().saturating_mul(new.len()))?;
+        Ok(text.replace(&*old, &new).into())
+    }),
+    strict("SUBSTRING_INDEX", 3, 3, |v| {
+        let (text, separator, count) = (v[0].text()?, v[1].text()?, v[2].rounded()?);
+        let parts: Vec<_> = text.split(&*separator).collect();
+        let kept = parts.len().min(count.unsigned_abs() as usize);
+        let start = if count < 0 { parts.len() - kept } else { 0 };
+        Ok(parts[start..start + kept].join(&separator).into())
+    }),
+    strict("LOCATE", 2, 2, |v| locate(&v[0], &v[1])),
+    strict("INSTR", 2, 2, |v| locate(&v[1], &v[0])),
+    strict("LPAD", 3, 3, |v| pad(v, |text, filler| filler + text)),
+    strict("RPAD", 3, 3, |v| pad(v, |text, filler| text.to_owned() + &filler)),
+    strict("LIKE", 2, 2, |v| Ok(Value::Bool(like(&v[0].text()?, &v[1].text()?)))),
+    strict("HEX", 1, 1, |v| match &v[0] {
+        Value::Int(number) => Ok(format!("{number:X}").into()),
+        other => Ok(crate::value::hex(&other.bytes()).into()),
+    }),
+    strict("TO_BASE64", 1, 1, |v| Ok(BASE64_STANDARD.encode(v[0].bytes()).into())),
+    strict("FROM_BASE64", 1, 1, |v| {
+        let mut text = v[0].bytes().into_owned();
+        text.retain(|byte| !byte.is_ascii_whitespace());
+        Ok(BASE64_STANDARD.decode(text).map_or(Value::Null, Value::from_bytes))
+    }),
+];
+
+fn within_limit(size: usize) -> Result<(), &'static str> {
+    if size <= LONGEST { Ok(()) } else { Err("the result is too long") }
+}
+
+fn join(values: &[Value], separator: &str) -> Outcome {
+    Ok(values.iter().map(Value::text).collect::<Result<Vec<_>, _>>()?.join(separator).into())
+}
+
+fn length(text: &str) -> i64 {
+    text.chars().count() as i64
+}
+
+fn slice(text: &str, skip: i64, take: i64) -> Value {
+    Value::Text(text.chars().skip(skip.max(0) as usize).take(take.max(0) as usize).collect())
+}
+
+fn locate(sought: &Value, within: &Value) -> Outcome {
+    let text = within.text()?;
+    Ok(text.find(&*sought.text()?).map_or(0, |start| length(&text[..start]) + 1).into())
+}
+
+fn pad(values: &[Value], combine: fn(&str, String) -> String) -> Outcome {
+    let (text, width, filler) = (values[0].text()?, values[1].rounded()?, values[2].text()?);
+    let missing = width.saturating_sub(length(&text)).max(0) as usize;
+    within_limit(missing)?;
+    Ok(slice(&combine(&text, filler.chars().cycle().take(missing).collect()), 0, width))
+}
+
+fn like(text: &str, pattern: &str) -> bool {
+    let (mut text, mut pattern) = (text.chars(), pattern.chars());
+    // Where to try again, one character further on, after the last `%`.
+    let mut fallback = None;
+    loop {
+        let matches = match pattern.next() {
+            Some('%') => {
+                fallback = Some((text.clone(), pattern.clone()));
+                true
+            }
+            Some('_') => text.next().is_some(),
+            Some('\\') => text.next() == pattern.next().or(Some('\\')),
+            Some(wanted) => text.next() == Some(wanted),
+            None if text.as_str().is_empty() => return true,
+            None => false,
+        };
+        if !matches {
+            let Some((skipped, after)) = &mut fallback else {
+                return false;
+            };
+            if skipped.next().is_none() {
+                return false;
+            }
+            (text, pattern) = (skipped.clone(), after.clone());
+        }
+    }
+}
