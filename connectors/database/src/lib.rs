@@ -1,12 +1,21 @@
-use offtake_core::DestinationPlugin;
+//! The SQL destination for SQLite, PostgreSQL and the MySQL protocol, and the source that reads a
+//! view's changes.
 
-pub const SQL: DestinationPlugin = DestinationPlugin {
-    name: "sql",
-    keys: &[],
-    worker_keys: &[],
-    check_worker: |_, _| {},
-    plan: |_, _, _| None,
-};
+mod address;
+mod catalog;
+mod destination;
+mod driver;
+mod ledger;
+mod outbox;
+mod plan;
+mod slice;
+mod store;
+pub mod view;
+mod writer;
 
-pub const OUTBOX: offtake_core::SourcePlugin =
-    offtake_core::SourcePlugin { classes: &["ViewSourceConnector"], keys: &[], plan: |_, _| None };
+pub use address::Address;
+pub use driver::{Database, Reply};
+pub use ledger::{Incident, Ledger, Progress};
+pub use outbox::OUTBOX;
+pub use plan::SQL;
+pub use store::Store;
