@@ -1,0 +1,155 @@
+//! What becomes of values, bad rows and duplicates.
+
+use offtake_sql::Dialect;
+use serde_json::json;
+
+use super::support::{Bench, payloads, stream_of};
+
+on_each_database!("needs postgres and mariadb":
+    values_arrive_unchanged,
+    a_bad_row_stops_the_pipeline_at_itself_or_is_skipped_alone,
+    duplicates_are_replaced_skipped_or_merged,
+);
+
+const ERRORS: &str = "SELECT ERROR_KIND, ERROR_MESSAGE FROM information_schema.PIPELINES_ERRORS";
+
+async fn values_arrive_unchanged(bench: Bench) {
+    let text = "'); DROP TABLE t; --\t\\N \"é😀\"\r\n\\. ?";
+    let nested = format!("{}{}", "[".repeat(255), "]".repeat(255));
+    let stream = stream_of(&[
+        format!(r#"{{"n": 9007199254740993, "d": 12345678901234567890.123456789, "s": {}, "j": "1.10", "deep": {nested}}}"#, json!(text)),
+        r#"{"N": "-5", "d": "1e-9", "s": true, "j": 1.10, "at": "2026-04-21T12:00:00+02:00", "grade": "b"}"#.into(),
+        r#"{"n": 2.0, "s": null, "j": null, "grade": null}"#.into(),
+        r#"{"n": 0, "s": "filtered out", "d": "never checked"}"#.into(),
+    ])
+    .await;
+    let script = format!(
+        "CREATE TABLE t (n BIGINT, d DECIMAL(30, 9), s TEXT, j JSON, deep TEXT, at DATETIME, grade VARCHAR(1) DEFAULT 'a');
+        CREATE PIPELINE t {} WHERE n <> 0; START PIPELINE t FOREGROUND; SELECT * FROM t ORDER BY n",
+        payloads(&stream)
+    );
+    let rows = [
+        "-5|0.000000001|1|1.10|NULL|2026-04-21 10:00:00|b".into(),
+        "2|NULL|NULL|NULL|NULL|NULL|NULL".into(),
+        format!(r#"9007199254740993|12345678901234567890.123456789|{text}|"1.10"|{nested}|NULL|a"#),
+    ];
+    assert_eq!(bench.rows(&script).await, rows);
+}
+
+async fn a_bad_row_stops_the_pipeline_at_itself_or_is_skipped_alone(bench: Bench) {
+    let good = |id: usize| json!({"id": id, "note": "fine"}).to_string();
+    let mut bad = vec![
+        r#"{"id": 0, "note": "hunter2"}"#,
+        r#"{"id": "hunter2", "note": "x"}"#,
+        r#"{"id": 99999999999999999999, "note": "x"}"#,
+        r#"{"id": 100.5, "note": "x"}"#,
+        r#"{"id": -1, "note": "hunter2"}"#,
+        r#"{"id": 101, "note": null}"#,
+    ];
+    match bench.dialect() {
+        Dialect::Sqlite => {}
+        Dialect::Postgres => {
+            bad.extend([r#"{"id": 102, "note": "a\u0000"}"#, r#"{"id": 4000000000, "note": "x"}"#])
+        }
+        Dialect::MySql => bad.extend([
+            r#"{"id": 102, "note": "hunter2 is too long"}"#,
+            r#"{"id": 4000000000, "note": "x"}"#,
+        ]),
+    }
+    let refused = bad.len();
+    bad.extend([r#"{"id": 103}"#, "hunter2 is not JSON"]);
+    let records = bad
+        .iter()
+        .enumerate()
+        .flat_map(|(index, bad)| [good(2 * index), bad.to_string(), good(2 * index + 1)]);
+    let stream = stream_of(&records.collect::<Vec<_>>()).await;
+    let run_with = async |clause: &str| {
+        let script = format!(
+            "CREATE TABLE IF NOT EXISTS orders (id INT PRIMARY KEY CHECK (id >= 0), note VARCHAR(10) NOT NULL);
+            CREATE OR REPLACE PIPELINE p {} {clause} INTO TABLE orders (id <- id, note <- note);
+            START PIPELINE p FOREGROUND",
+            payloads(&stream)
+        );
+        let exit = bench.run(&script).await;
+        assert!(!exit.stderr.contains("hunter2"), "{}", exit.stderr);
+        exit
+    };
+    let first = |count: usize| (0..count as u64).collect::<Vec<_>>();
+
+    for clause in ["", "SKIP PARSER ERRORS"] {
+        run_with(clause)
+            .await
+            .failure(1, &["bad record in", "shardId-000000000000 at 4", "table orders refuses it"]);
+        assert_eq!(bench.order_ids().await, first(1));
+    }
+    assert_eq!(bench.rows("SHOW PIPELINES").await, ["p|Error"]);
+
+    run_with("SKIP CONSTRAINT ERRORS")
+        .await
+        .failure(1, &["column id: the number has a fraction", "it has no `note`"]);
+    assert_eq!(bench.order_ids().await, first(2 * refused + 1));
+
+    run_with("SKIP ALL ERRORS").await.failure(0, &["2 skipped"]);
+    assert_eq!(bench.order_ids().await, first(2 * bad.len()));
+    let errors = bench.rows(ERRORS).await;
+    let of_kind = |kind| errors.iter().filter(|row| row.starts_with(kind)).count();
+    assert_eq!(
+        (of_kind("Skipped|bad record in"), of_kind("Stopped|bad record in")),
+        (bad.len(), 3),
+        "{errors:#?}"
+    );
+    assert!(!errors.concat().contains("hunter2"));
+}
+
+async fn duplicates_are_replaced_skipped_or_merged(bench: Bench) {
+    let rows = [(1, 10, "a"), (2, 20, "b"), (1, 5, "c"), (1, 1, "d")];
+    let stream = stream_of(
+        &rows.map(|(id, total, tag)| json!({"id": id, "total": total, "tag": tag}).to_string()),
+    )
+    .await;
+    let merge = r"ON DUPLICATE KEY UPDATE total = total + VALUES(total), tag = CONCAT(tag, IF(VALUES(total) > 1, '?\\''', '-'))";
+    let cases = [
+        ("replaced", "REPLACE", "1|1|d"),
+        ("skipped", "SKIP DUPLICATE KEY ERRORS", "1|10|a"),
+        ("merged", merge, r"1|16|a?\'-"),
+    ];
+    for (table, clause, first_row) in cases {
+        let script = format!(
+            "CREATE TABLE {table} (id BIGINT UNIQUE, total BIGINT, tag TEXT);
+            CREATE PIPELINE {table} {} {clause}; START PIPELINE {table} FOREGROUND; SELECT * FROM {table} ORDER BY id",
+            payloads(&stream)
+        );
+        assert_eq!(bench.rows(&script).await, [first_row, "2|20|b"], "{clause}");
+    }
+    assert_eq!(
+        bench.rows(ERRORS).await,
+        ["Skipped|2 rows have keys that are already in the table"]
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs postgres"]
+async fn a_constraint_that_fails_only_at_commit_is_a_bad_record_too() {
+    let (bench, stream) = (
+        Bench::shared("postgres").await,
+        stream_of(&[1, 2, 1, 3].map(|id| json!({"id": id}).to_string())).await,
+    );
+    let script = format!(
+        "CREATE TABLE orders (id BIGINT UNIQUE DEFERRABLE INITIALLY DEFERRED, serial BIGINT GENERATED ALWAYS AS IDENTITY);
+        CREATE PIPELINE orders {} SKIP CONSTRAINT ERRORS; START PIPELINE orders FOREGROUND",
+        payloads(&stream)
+    );
+    bench.run(&script).await.failure(0, &["4 records, 1 skipped"]);
+    assert_eq!(bench.order_ids().await, [1, 2, 3]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs mariadb"]
+async fn a_table_without_transactions_is_refused() {
+    let (bench, stream) = (Bench::shared("mariadb").await, stream_of(&["{}"]).await);
+    let script = format!(
+        "CREATE TABLE t (id BIGINT) ENGINE = MyISAM; CREATE PIPELINE t {}",
+        payloads(&stream)
+    );
+    bench.run(&script).await.failure(1, &["MyISAM", "use InnoDB"]);
+}

@@ -1,0 +1,133 @@
+//! A database of one test's own, and the binary pointed at it.
+
+use std::sync::Mutex;
+
+use offtake_database::{Address, Database};
+use offtake_sql::Dialect;
+use offtake_testkit::kinesis::Stream;
+use offtake_testkit::process::{Exit, Process, Sandbox};
+use offtake_testkit::{services, unique};
+use serde_json::{Value, json};
+
+pub struct Bench {
+    pub sandbox: Sandbox,
+    pub url: String,
+    /// Kept between polls, since signing in is slow in a debug build.
+    idle: Mutex<Option<Database>>,
+}
+
+impl Bench {
+    fn at(url: String) -> Self {
+        Self { sandbox: crate::sandbox(), url, idle: Mutex::default() }
+    }
+
+    pub fn sqlite() -> Self {
+        let bench = Self::at(String::new());
+        Self { url: format!("sqlite:{}", bench.sandbox.path("test_db.db").display()), ..bench }
+    }
+
+    pub async fn shared(service: &str) -> Self {
+        Self::on(&services::address(service)).await
+    }
+
+    pub async fn on(server: &str) -> Self {
+        let name = unique("test");
+        Self::at(server.into()).query(&format!("CREATE DATABASE {name}")).await;
+        Self::at(format!("{}/{name}", server.rsplit_once('/').unwrap().0))
+    }
+
+    /// The same database, from another state folder.
+    pub fn rival(&self) -> Self {
+        Self::at(self.url.clone())
+    }
+
+    pub fn disconnect(&self) -> Option<Database> {
+        self.idle.lock().unwrap().take()
+    }
+
+    pub fn env(self, name: &str, value: &str) -> Self {
+        Self { sandbox: self.sandbox.env(name, value), ..self }
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        Address::parse(&self.url, None).unwrap().dialect()
+    }
+
+    pub async fn connect(&self) -> Database {
+        Database::connect(&Address::parse(&self.url, None).unwrap()).await.unwrap()
+    }
+
+    pub fn spawn(&self, script: &str, more: &[&str]) -> Process {
+        let arguments =
+            ["sql", "--db", &self.url, "--json", "--idle-timeout", "1500ms", "-e", script];
+        self.sandbox.spawn(&[&arguments, more].concat())
+    }
+
+    pub async fn run(&self, script: &str) -> Exit {
+        self.spawn(script, &[]).wait().await
+    }
+
+    pub async fn catch_up(&self, script: &str) -> Exit {
+        self.spawn(script, &["--until-idle"]).wait().await
+    }
+
+    /// The rows that `script` prints, each with `|` between its cells.
+    pub async fn rows(&self, script: &str) -> Vec<String> {
+        let cells = |row: &Value| {
+            row.as_object().unwrap().values().map(|cell| cell.as_str().map(Into::into)).collect()
+        };
+        self.run(script).await.success().documents().iter().map(|row| joined(cells(row))).collect()
+    }
+
+    /// As `rows`, but as another client and not through the binary.
+    pub async fn query(&self, sql: &str) -> Vec<String> {
+        let mut database = match self.disconnect() {
+            Some(database) => database,
+            None => self.connect().await,
+        };
+        let reply = database.run_typed(sql).await.unwrap();
+        *self.idle.lock().unwrap() = Some(database);
+        reply.rows.into_iter().map(joined).collect()
+    }
+
+    pub async fn count(&self, table: &str) -> u64 {
+        self.query(&format!("SELECT COUNT(*) FROM {table}")).await[0].parse().unwrap()
+    }
+
+    /// Every `id` in `orders`.
+    pub async fn order_ids(&self) -> Vec<u64> {
+        self.query("SELECT id FROM orders ORDER BY id")
+            .await
+            .iter()
+            .map(|id| id.parse().unwrap())
+            .collect()
+    }
+}
+
+fn joined(cells: Vec<Option<String>>) -> String {
+    cells.iter().map(|cell| cell.as_deref().unwrap_or("NULL")).collect::<Vec<_>>().join("|")
+}
+
+pub const ORDERS_TABLE: &str = "CREATE TABLE orders (id BIGINT, event TEXT, amount DOUBLE)";
+
+/// `AS LOAD DATA ...` for a connector's config.
+pub fn load_data(connector: &Value) -> String {
+    format!(
+        "AS LOAD DATA CONNECTOR '{}' CONFIG '{connector}'",
+        connector["connector.class"].as_str().unwrap()
+    )
+}
+
+/// `AS LOAD DATA ...` for the bare payloads of `stream`.
+pub fn payloads(stream: &Stream) -> String {
+    load_data(&stream.connector(json!({"output.value.field": "data"})))
+}
+
+/// A stream of one shard.
+pub async fn stream_of(payloads: &[impl AsRef<[u8]>]) -> Stream {
+    let stream = Stream::local(1).await;
+    for payload in payloads {
+        stream.put("key", payload.as_ref()).await;
+    }
+    stream
+}
