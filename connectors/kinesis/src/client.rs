@@ -8,22 +8,44 @@ use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, ConfigLoader, Region};
 use aws_sdk_kinesis::config::interceptors::BeforeDeserializationInterceptorContextRef;
 use aws_sdk_kinesis::config::retry::RetryConfig;
-use aws_sdk_kinesis::config::{ConfigBag, Credentials, Intercept, RuntimeComponents};
+use aws_sdk_kinesis::config::{
+    ConfigBag, Credentials, Intercept, RuntimeComponents, SharedHttpClient,
+};
 use aws_sdk_kinesis::error::{BoxError, ProvideErrorMetadata, SdkError};
 use aws_sdk_kinesis::operation::get_records::GetRecordsOutput;
+use aws_sdk_kinesis::operation::list_shards::builders::ListShardsFluentBuilder;
 use aws_sdk_kinesis::primitives::DateTime;
 use aws_sdk_kinesis::types::ShardIteratorType;
+use aws_smithy_http_client::proxy::ProxyConfig;
 use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
 use aws_smithy_http_client::{Builder, Connector};
-use offtake_core::{Error, Result, lock};
+use offtake_core::{Error, Monitor, Result, lock};
 
 use crate::failure::Failure;
 use crate::lineage::{Resume, Shard};
+use crate::loss;
+use crate::progress::Identity;
 use crate::settings::Settings;
+
+/// What the service says of a stream, as far as the caller may ask.
+#[derive(Clone)]
+pub struct Description {
+    pub identity: Identity,
+    pub arn: Option<String>,
+    /// Milliseconds.
+    pub retention: Option<i64>,
+}
+
+impl Description {
+    /// The arrival time of the oldest record that the stream can still hold.
+    pub fn horizon(&self) -> Option<i64> {
+        self.retention.map(|retention| loss::now() - retention)
+    }
+}
 
 pub struct Stream {
     pub settings: Arc<Settings>,
-    client: aws_sdk_kinesis::Client,
+    pub client: aws_sdk_kinesis::Client,
     /// Credentials that once worked and now do not are probably being renewed.
     has_worked: AtomicBool,
 }
@@ -52,21 +74,32 @@ impl Stream {
         Self { settings, client, has_worked: AtomicBool::new(false) }
     }
 
+    /// A client with the same credentials and connections of its own.
+    pub fn separate_client(&self) -> aws_sdk_kinesis::Client {
+        let proxy = self.settings.proxy.clone().unwrap_or_else(ProxyConfig::from_env);
+        let config = self.client.config().to_builder().http_client(http_client(proxy));
+        aws_sdk_kinesis::Client::from_conf(config.build())
+    }
+
+    /// A request takes the stream's name or its ARN, never both.
+    fn name(&self) -> Option<String> {
+        self.settings.arn.is_none().then(|| self.settings.stream.clone())
+    }
+
+    fn arn(&self) -> Option<String> {
+        self.settings.arn.clone()
+    }
+
+    fn first_listing(&self) -> ListShardsFluentBuilder {
+        self.client.list_shards().set_stream_name(self.name()).set_stream_arn(self.arn())
+    }
+
     pub async fn list_shards(&self) -> Result<Vec<Shard>> {
         let mut shards = Vec::new();
-        let mut request = self.client.list_shards().stream_name(&self.settings.stream);
+        let mut request = self.first_listing();
         loop {
             let page = self.judge("ListShards", request.send().await)?;
-            shards.extend(page.shards.into_iter().flatten().map(|shard| {
-                Shard {
-                    parents: shard
-                        .parent_shard_id
-                        .into_iter()
-                        .chain(shard.adjacent_parent_shard_id)
-                        .collect(),
-                    id: shard.shard_id,
-                }
-            }));
+            shards.extend(page.shards.into_iter().flatten().map(Shard::from));
             match page.next_token {
                 // The service refuses any other parameter beside a token.
                 Some(token) => request = self.client.list_shards().next_token(token),
@@ -75,27 +108,36 @@ impl Stream {
         }
     }
 
-    /// When the stream was created, which tells it from an earlier one of the same name.
-    pub async fn created_at(&self) -> Result<Option<i64>> {
-        let request = self.client.describe_stream_summary().stream_name(&self.settings.stream);
-        match self.judge("DescribeStreamSummary", request.send().await) {
-            Ok(reply) => Ok(reply
-                .stream_description_summary
-                .map(|summary| summary.stream_creation_timestamp.secs())),
+    pub async fn describe(&self, monitor: &Monitor) -> Result<Description> {
+        monitor.retry("describing the stream", || self.try_describe()).await
+    }
+
+    pub async fn try_describe(&self) -> Result<Description> {
+        let request = self.client.describe_stream_summary();
+        let request = request.set_stream_name(self.name()).set_stream_arn(self.arn());
+        let summary = match self.judge("DescribeStreamSummary", request.send().await) {
+            Ok(reply) => reply.stream_description_summary,
             Err(failure) if failure.is("AccessDeniedException") => {
                 tracing::warn!(
-                    "without the kinesis:DescribeStreamSummary permission, a recreated stream goes unnoticed"
+                    "without the kinesis:DescribeStreamSummary permission, expired records and a recreated stream go unnoticed"
                 );
-                Ok(None)
+                None
             }
-            Err(failure) => Err(failure.into()),
-        }
+            Err(failure) => return Err(failure.into()),
+        };
+        let created = summary.as_ref().map(|summary| summary.stream_creation_timestamp.secs());
+        let hours = summary.as_ref().map(|summary| i64::from(summary.retention_period_hours));
+        Ok(Description {
+            identity: Identity { name: self.settings.stream.clone(), created },
+            retention: hours.filter(|hours| *hours > 0).map(|hours| hours * 3_600_000),
+            arn: summary.map(|summary| summary.stream_arn),
+        })
     }
 
     /// The service's own time in epoch milliseconds, rounded down to a second.
     pub async fn clock(&self) -> Result<i64> {
         let date = DateHeader::default();
-        let request = self.client.list_shards().stream_name(&self.settings.stream).max_results(1);
+        let request = self.first_listing().max_results(1);
         self.judge("ListShards", request.customize().interceptor(date.clone()).send().await)?;
         let date =
             lock(&date.0).take().and_then(|date| chrono::DateTime::parse_from_rfc2822(&date).ok());
@@ -106,8 +148,8 @@ impl Stream {
 
     /// `None` if the shard has nothing left.
     pub async fn iterator(&self, shard: &str, resume: &Resume) -> Result<Option<String>, Failure> {
-        let request =
-            self.client.get_shard_iterator().stream_name(&self.settings.stream).shard_id(shard);
+        let request = self.client.get_shard_iterator().shard_id(shard);
+        let request = request.set_stream_name(self.name()).set_stream_arn(self.arn());
         let request = match resume {
             Resume::TrimHorizon => request.shard_iterator_type(ShardIteratorType::TrimHorizon),
             Resume::At(millis) => request
@@ -123,10 +165,10 @@ impl Stream {
     pub async fn records(&self, iterator: &str) -> Result<GetRecordsOutput, Failure> {
         let request =
             self.client.get_records().shard_iterator(iterator).limit(self.settings.record_limit);
-        self.judge("GetRecords", request.send().await)
+        self.judge("GetRecords", request.set_stream_arn(self.arn()).send().await)
     }
 
-    fn judge<T, E>(&self, call: &str, outcome: Result<T, SdkError<E>>) -> Result<T, Failure>
+    pub fn judge<T, E>(&self, call: &str, outcome: Result<T, SdkError<E>>) -> Result<T, Failure>
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {
@@ -153,16 +195,18 @@ fn loader(settings: &Settings) -> ConfigLoader {
         ));
     }
     if let Some(proxy) = settings.proxy.clone() {
-        loader = loader.http_client(Builder::new().build_with_connector_fn(
-            move |timeouts, components| {
-                let mut builder = Connector::builder().proxy_config(proxy.clone());
-                builder.set_connector_settings(timeouts.cloned());
-                builder.set_sleep_impl(components.and_then(RuntimeComponents::sleep_impl));
-                builder.tls_provider(Provider::Rustls(CryptoMode::AwsLc)).build()
-            },
-        ));
+        loader = loader.http_client(http_client(proxy));
     }
     loader
+}
+
+fn http_client(proxy: ProxyConfig) -> SharedHttpClient {
+    Builder::new().build_with_connector_fn(move |timeouts, components| {
+        let mut builder = Connector::builder().proxy_config(proxy.clone());
+        builder.set_connector_settings(timeouts.cloned());
+        builder.set_sleep_impl(components.and_then(RuntimeComponents::sleep_impl));
+        builder.tls_provider(Provider::Rustls(CryptoMode::AwsLc)).build()
+    })
 }
 
 #[derive(Clone, Debug, Default)]

@@ -2,6 +2,7 @@
 
 use aws_credential_types::provider::error::CredentialsError;
 use aws_sdk_kinesis::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_kinesis::types::error::SubscribeToShardEventStreamError as EventError;
 use offtake_core::{Error, ErrorKind, causes};
 
 use crate::settings::Settings;
@@ -29,6 +30,8 @@ const CREDENTIALS: &[&str] = &[
     "InvalidSignatureException",
     "InvalidClientTokenId",
 ];
+
+const KMS_ADVICE: &str = "; check the stream's KMS key, and that the caller may use kms:Decrypt";
 
 pub struct Failure {
     code: Option<String>,
@@ -70,14 +73,23 @@ impl Failure {
             _ if about_credentials => {
                 "; check aws.access.key.id and its secret, aws.role.arn, or the default credential chain"
             }
+            "ResourceNotFoundException" if call == "SubscribeToShard" => {
+                "; check kinesis.fanout.consumer, and restart the connector to register it again"
+            }
+            "ResourceInUseException" if call == "SubscribeToShard" => {
+                "; if this lasts, give each connector a kinesis.fanout.consumer of its own"
+            }
+            "LimitExceededException" if call == "RegisterStreamConsumer" => {
+                "; if the stream has all the consumers it may, deregister one"
+            }
             "ResourceNotFoundException" => "; check kinesis.stream and kinesis.region",
             "AccessDeniedException" => "; allow this call in the caller's IAM policy",
-            "InvalidArgumentException" if call == "GetShardIterator" => {
+            "InvalidArgumentException"
+                if matches!(call, "GetShardIterator" | "SubscribeToShard") =>
+            {
                 "; if the stored offsets are from another stream, reset them or rename the connector"
             }
-            _ if code.starts_with("KMS") && kind == ErrorKind::Fatal => {
-                "; check the stream's KMS key, and that the caller may use kms:Decrypt"
-            }
+            _ if code.starts_with("KMS") && kind == ErrorKind::Fatal => KMS_ADVICE,
             _ => "",
         };
         let message = format!(
@@ -87,12 +99,43 @@ impl Failure {
         Self { code: error.code().map(str::to_owned), error: Error::new(kind, message) }
     }
 
+    /// An error in the middle of a subscription. If it lasts, subscribing again brings it out,
+    /// except for a KMS key's, which show only once there are records to decrypt.
+    pub fn of_event<R>(settings: &Settings, error: &SdkError<EventError, R>) -> Self
+    where
+        R: std::fmt::Debug + 'static,
+    {
+        let cause =
+            format!("a subscription to stream {} failed: {}", settings.stream, causes(error));
+        match error.as_service_error() {
+            Some(
+                EventError::KmsAccessDeniedException(_)
+                | EventError::KmsDisabledException(_)
+                | EventError::KmsInvalidStateException(_)
+                | EventError::KmsNotFoundException(_)
+                | EventError::KmsOptInRequired(_),
+            ) => Self { code: None, error: Error::fatal(format!("{cause}{KMS_ADVICE}")) },
+            _ => Self::passing(&cause),
+        }
+    }
+
+    pub fn passing(cause: &str) -> Self {
+        Self { code: None, error: Error::transient(cause) }
+    }
+
     pub fn is(&self, code: &str) -> bool {
         self.code.as_deref() == Some(code)
     }
 
-    pub fn is_throttle(&self) -> bool {
-        THROTTLES.iter().any(|code| self.is(code))
+    pub fn is_expired_iterator(&self) -> bool {
+        self.is("ExpiredIteratorException")
+    }
+
+    /// A healthy reader meets these too. "In use" answers a subscription within 5 s of the last.
+    pub fn is_routine(&self) -> bool {
+        self.is_expired_iterator()
+            || self.is("ResourceInUseException")
+            || THROTTLES.iter().any(|code| self.is(code))
     }
 }
 

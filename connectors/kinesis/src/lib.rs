@@ -2,23 +2,31 @@
 
 mod client;
 mod failure;
+mod fan_out;
+mod feed;
+mod kpl;
 mod lineage;
+mod loss;
 mod poller;
+mod progress;
+mod reader;
 mod settings;
 mod source;
 mod start;
+mod unpack;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use offtake_core::shape::{Part, Shape, StructShape};
-use offtake_core::{Fields, Result, Source, SourceContext, SourcePlan, SourcePlugin};
+use offtake_core::{Fields, Record, Result, Source, SourceContext, SourcePlan, SourcePlugin};
 use tokio::sync::watch;
 
 use crate::client::Stream;
-use crate::lineage::{SEQUENCE_NUMBER, SHARD_ID};
+use crate::progress::{SEQUENCE_NUMBER, SHARD_ID};
 use crate::settings::Settings;
 use crate::source::{KinesisSource, Survey};
+use crate::unpack::Unpacker;
 
 pub const KINESIS: SourcePlugin = SourcePlugin {
     classes: &[
@@ -29,7 +37,8 @@ pub const KINESIS: SourcePlugin = SourcePlugin {
     keys: settings::KEYS,
     plan: |config, problems| {
         let settings = Arc::new(Settings::read(config, problems)?);
-        Some(Arc::new(KinesisPlan { settings, survey: watch::Sender::default() }))
+        let unpacker = Unpacker::read(config);
+        Some(Arc::new(KinesisPlan { settings, unpacker, survey: watch::Sender::default() }))
     },
 };
 
@@ -51,8 +60,10 @@ pub const SHAPE: Shape = Shape::Structs {
     },
 };
 
+#[derive(Clone)]
 struct KinesisPlan {
     settings: Arc<Settings>,
+    unpacker: Unpacker,
     survey: watch::Sender<Survey>,
 }
 
@@ -60,6 +71,19 @@ struct KinesisPlan {
 impl SourcePlan for KinesisPlan {
     fn shape(&self) -> Shape {
         SHAPE
+    }
+
+    fn keeps_key_order(&self) -> bool {
+        true
+    }
+
+    fn for_converters(self: Arc<Self>) -> Option<Arc<dyn SourcePlan>> {
+        let unpacker = self.unpacker.for_converters();
+        Some(Arc::new(Self { unpacker, ..Arc::unwrap_or_clone(self) }))
+    }
+
+    fn unpack(&self, record: Record) -> Result<Vec<Record>, String> {
+        self.unpacker.unpack(&record, None).unwrap_or_else(|| Ok(vec![record]))
     }
 
     fn check_offset(
@@ -81,6 +105,7 @@ impl SourcePlan for KinesisPlan {
 
     async fn open(&self, context: SourceContext) -> Result<Box<dyn Source>> {
         let stream = Arc::new(Stream::connect(self.settings.clone()).await);
-        Ok(Box::new(KinesisSource { stream, context, survey: self.survey.clone() }))
+        let (unpacker, survey) = (self.unpacker, self.survey.clone());
+        Ok(Box::new(KinesisSource { stream, unpacker, context, survey }))
     }
 }

@@ -1,18 +1,36 @@
 //! Which task reads a shard, when it may begin, and from where.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 
-use offtake_core::{Checkpoint, Fields, Offsets, Slot};
+use aws_sdk_kinesis::types;
 
-pub const SHARD_ID: &str = "shardId";
-pub const SEQUENCE_NUMBER: &str = "sequenceNumber";
-/// The note that marks a shard as delivered to its end.
-pub const ENDED: &str = "ended";
+use crate::progress::Progress;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Shard {
     pub id: String,
     pub parents: Vec<String>,
+    pub hash_keys: Option<RangeInclusive<u128>>,
+}
+
+impl From<types::Shard> for Shard {
+    fn from(shard: types::Shard) -> Self {
+        let parents = shard.parent_shard_id.into_iter().chain(shard.adjacent_parent_shard_id);
+        let hash_keys = shard.hash_key_range.and_then(hash_keys);
+        Self { id: shard.shard_id, parents: parents.collect(), hash_keys }
+    }
+}
+
+impl From<types::ChildShard> for Shard {
+    fn from(child: types::ChildShard) -> Self {
+        let hash_keys = child.hash_key_range.and_then(hash_keys);
+        Self { id: child.shard_id, parents: child.parent_shards, hash_keys }
+    }
+}
+
+fn hash_keys(range: types::HashKeyRange) -> Option<RangeInclusive<u128>> {
+    Some(range.starting_hash_key.parse().ok()?..=range.ending_hash_key.parse().ok()?)
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,10 +48,6 @@ pub enum Standing {
     Ready(Resume),
 }
 
-pub fn slot(shard: &str) -> Slot {
-    Slot::partition(Fields::from_iter([(SHARD_ID.to_owned(), shard.into())]))
-}
-
 /// Shards are numbered consecutively, so this spreads them evenly. It must never change between
 /// releases, or workers of two versions would disagree on who reads what.
 pub fn owner(shard: &str, task_count: u32) -> u32 {
@@ -42,38 +56,44 @@ pub fn owner(shard: &str, task_count: u32) -> u32 {
     (number % u64::from(task_count)) as u32
 }
 
-/// The shards that the connector reads, each with its parents. A parent that is not among them has
-/// expired or is filtered out.
+/// The shards that the connector reads, by id. A parent that is not among them has expired or is
+/// filtered out.
 #[derive(Clone, Debug, Default)]
-pub struct Lineage(pub BTreeMap<String, Vec<String>>);
+pub struct Lineage(pub BTreeMap<String, Shard>);
 
 impl Lineage {
-    pub fn standing(&self, shard: &str, offsets: &Offsets, start: &Resume) -> Standing {
-        let checkpoint =
-            |shard: &str| offsets.get(&slot(shard)).map(|committed| &committed.checkpoint);
-        let has_ended = |shard: &str| {
-            checkpoint(shard).is_some_and(|checkpoint| checkpoint.notes.contains_key(ENDED))
-        };
-        if has_ended(shard) {
+    pub fn standing(
+        &self,
+        shard: &str,
+        stored: impl Fn(&str) -> Progress,
+        start: &Resume,
+    ) -> Standing {
+        let own = stored(shard);
+        if own.has_ended {
             return Standing::Ended;
         }
-        if let Some(sequence) = checkpoint(shard).and_then(sequence_number) {
-            return Standing::Ready(Resume::After(sequence));
+        if let Some(sequence) = own.resume_after() {
+            return Standing::Ready(Resume::After(sequence.to_owned()));
         }
-        if self.parents(shard).any(|parent| self.0.contains_key(parent) && !has_ended(parent)) {
+        if self.parents(shard).any(|id| self.0.contains_key(id) && !stored(id).has_ended) {
             return Standing::AwaitsParent;
         }
         // All of a shard follows what was read from its ancestors, so none of it may be passed over.
         // That matters when the start was resolved later than those offsets, as after a migration.
-        let continues = self
-            .ancestors(shard)
-            .into_iter()
-            .any(|id| checkpoint(id).is_some_and(|c| c.offset.is_some()));
+        let continues = own.is_foreign
+            || self.ancestors(shard).into_iter().any(|id| stored(id).sequence.is_some());
         Standing::Ready(if continues { Resume::TrimHorizon } else { start.clone() })
     }
 
+    /// A shard that has not been read yet begins, in time, where its parents ended.
+    pub fn progress(&self, shard: &str, stored: impl Fn(&str) -> Progress) -> Progress {
+        let own = stored(shard);
+        let ended = self.parents(shard).map(&stored).filter(|parent| parent.has_ended);
+        Progress { read_to: own.read_to.or(ended.filter_map(|parent| parent.read_to).max()), ..own }
+    }
+
     fn parents(&self, shard: &str) -> impl Iterator<Item = &str> + use<'_> {
-        self.0.get(shard).into_iter().flatten().map(String::as_str)
+        self.0.get(shard).into_iter().flat_map(|shard| &shard.parents).map(String::as_str)
     }
 
     fn ancestors(&self, shard: &str) -> BTreeSet<&str> {
@@ -88,31 +108,24 @@ impl Lineage {
     }
 }
 
-fn sequence_number(checkpoint: &Checkpoint) -> Option<String> {
-    let value = checkpoint.offset.as_ref()?.get(SEQUENCE_NUMBER)?;
-    Some(value.as_str().map_or_else(|| value.to_string(), str::to_owned))
-}
-
 #[cfg(test)]
 mod tests {
-    use offtake_core::Committed;
-
     use super::*;
 
     const START: Resume = Resume::At(5);
 
     fn standing(listed: &[&str], stored: &[(&str, Option<&str>, bool)]) -> Standing {
-        let mut lineage = Lineage(listed.iter().map(|id| (id.to_string(), Vec::new())).collect());
-        lineage.0.insert("child".into(), vec!["left".into(), "right".into()]);
-        let entry = |&(id, sequence, ended): &(&str, Option<&str>, bool)| {
-            let checkpoint = Checkpoint {
-                offset: sequence
-                    .map(|sequence| Fields::from_iter([(SEQUENCE_NUMBER.into(), sequence.into())])),
-                notes: ended.then(|| (ENDED.to_owned(), true.into())).into_iter().collect(),
-            };
-            (slot(id), Committed { checkpoint, ..Committed::default() })
+        let mut lineage =
+            Lineage(listed.iter().map(|id| (id.to_string(), Shard::default())).collect());
+        let parents = vec!["left".into(), "right".into()];
+        lineage.0.insert("child".into(), Shard { parents, ..Shard::default() });
+        let progress = |shard: &str| match stored.iter().find(|(id, ..)| *id == shard) {
+            Some(&(_, sequence, has_ended)) => {
+                Progress { sequence: sequence.map(Into::into), has_ended, ..Progress::default() }
+            }
+            None => Progress::default(),
         };
-        lineage.standing("child", &stored.iter().map(entry).collect(), &START)
+        lineage.standing("child", progress, &START)
     }
 
     #[test]

@@ -7,12 +7,27 @@ use chrono::DateTime;
 use offtake_core::config::{Config, Key, Problems, Secret};
 use regex::{Regex, RegexBuilder};
 
+use crate::unpack;
+
 const MAX: i64 = i32::MAX as i64;
 
-const STREAM: Key = Key::text("kinesis.stream", "The name of the stream to read.").required();
-const REGION: Key =
-    Key::text("kinesis.region", "The stream's region, as `us-east-1` or `US_EAST_1`.")
-        .or("us-east-1");
+const STREAM: Key =
+    Key::text("kinesis.stream", "The name or the ARN of the stream to read.").required();
+const CONSUMER: Key = Key::text(
+    "kinesis.fanout.consumer",
+    "Read by enhanced fan-out, as this consumer: a name, which is registered if need be, or an ARN.",
+);
+pub const ON_LOSS: Key = Key::choice(
+    "kinesis.on.data.loss",
+    &["fail", "continue"],
+    "What to do when records expired unread or the stream was recreated. `continue` counts a gap and goes on from the oldest record.",
+)
+.or("fail");
+const REGION: Key = Key::text(
+    "kinesis.region",
+    "The stream's region, as `us-east-1` or `US_EAST_1`. An ARN brings its own.",
+)
+.or("us-east-1");
 const POSITION: Key = Key::choice(
     "kinesis.position",
     &["TRIM_HORIZON", "LATEST", "AT_TIMESTAMP"],
@@ -92,6 +107,12 @@ pub const KEYS: &[Key] = &[
     POSITION,
     TIMESTAMP,
     SHARD_PATTERN,
+    CONSUMER,
+    ON_LOSS,
+    unpack::DEAGGREGATE,
+    unpack::DROP_MISROUTED,
+    unpack::WRAPPING,
+    unpack::LIMIT,
     RECORD_LIMIT,
     IDLE_PAUSE,
     THROTTLE_PAUSE,
@@ -124,6 +145,10 @@ pub enum StartAt {
 
 pub struct Settings {
     pub stream: String,
+    /// Set if the config names the stream that way.
+    pub arn: Option<String>,
+    pub consumer: Option<String>,
+    pub accepts_loss: bool,
     pub region: String,
     pub start: StartAt,
     pub shards: Regex,
@@ -153,16 +178,7 @@ pub struct Role {
 
 impl Settings {
     pub fn read(config: &Config, problems: &mut Problems) -> Option<Self> {
-        let stream = config.string(&STREAM).unwrap_or_default();
-        if stream.len() > 128
-            || !stream.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b))
-        {
-            problems.invalid(
-                config,
-                &STREAM,
-                "a stream's name: up to 128 ASCII letters, digits, '.', '_' and '-'",
-            );
-        }
+        let (stream, arn_region) = stream(config, problems);
         let shards = RegexBuilder::new(config.text(&SHARD_PATTERN)?).case_insensitive(true).build();
         let shards = shards.map_err(|_| {
             problems.invalid(
@@ -173,7 +189,22 @@ impl Settings {
         });
         Some(Self {
             stream,
-            region: region(config, problems),
+            arn: arn_region.and(config.string(&STREAM)),
+            consumer: consumer(config, problems),
+            accepts_loss: config.choice(&ON_LOSS) == "continue",
+            region: match (region(config, problems), arn_region) {
+                (region, None) => region,
+                (region, Some(of_arn)) => {
+                    if config.is_set(&REGION) && region != of_arn {
+                        problems.invalid(
+                            config,
+                            &REGION,
+                            format!("{of_arn}, as in the stream's ARN"),
+                        );
+                    }
+                    of_arn.to_owned()
+                }
+            },
             start: start(config, problems),
             record_limit: config.int(&RECORD_LIMIT),
             idle_pause: config.millis(&IDLE_PAUSE),
@@ -187,6 +218,48 @@ impl Settings {
             shards: shards.ok()?,
         })
     }
+}
+
+const NAME_RULE: &str = "a name of up to 128 ASCII letters, digits, '.', '_' and '-'";
+
+fn is_name(text: &str) -> bool {
+    (1..=128).contains(&text.len())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+}
+
+/// The region of a Kinesis ARN, and what follows `stream/` in it.
+fn split_arn(text: &str) -> Option<(&str, &str)> {
+    let ["arn", _, "kinesis", region, account, resource] =
+        text.splitn(6, ':').collect::<Vec<_>>()[..]
+    else {
+        return None;
+    };
+    let is_account = account.len() == 12 && account.bytes().all(|byte| byte.is_ascii_digit());
+    (is_account && is_name(region)).then_some((region, resource.strip_prefix("stream/")?))
+}
+
+/// The stream's name, and its region if it is given by ARN.
+fn stream<'a>(config: &'a Config, problems: &mut Problems) -> (String, Option<&'a str>) {
+    let text = config.text(&STREAM).unwrap_or_default();
+    let (region, name) = split_arn(text).unzip();
+    let name = name.unwrap_or(text);
+    if !text.is_empty() && !is_name(name) {
+        let allowed = format!("{NAME_RULE}, or arn:aws:kinesis:<region>:<account>:stream/<name>");
+        problems.invalid(config, &STREAM, allowed);
+    }
+    (name.to_owned(), region)
+}
+
+fn consumer(config: &Config, problems: &mut Problems) -> Option<String> {
+    let text = config.text(&CONSUMER)?;
+    let stream = config.text(&STREAM).unwrap_or_default();
+    let stream = split_arn(stream).map_or(stream, |(_, name)| name);
+    let of_stream = split_arn(text).and_then(|(_, rest)| Some(rest.split_once("/consumer/")?.0));
+    if !is_name(text) && of_stream != Some(stream) {
+        let allowed = format!("{NAME_RULE}, or the ARN of a consumer of this stream");
+        problems.invalid(config, &CONSUMER, allowed);
+    }
+    Some(text.to_owned())
 }
 
 fn region(config: &Config, problems: &mut Problems) -> String {

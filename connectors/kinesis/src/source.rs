@@ -1,19 +1,24 @@
-//! One task: follows the stream's shards, and runs a poller for each that is its own and is ready.
+//! One task: follows the stream's shards, and runs a reader for each that is its own and is ready.
 
 use std::collections::BTreeSet;
+use std::iter::{from_fn, once};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use offtake_core::{Error, Fields, Outlet, Partition, Result, Source, SourceContext};
+use offtake_core::{Error, Outlet, Result, Source, SourceContext};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use crate::client::Stream;
-use crate::lineage::{self, Lineage, Resume, SEQUENCE_NUMBER, Shard, Standing};
+use crate::client::{Description, Stream};
+use crate::fan_out::{self, Subscriber};
+use crate::lineage::{self, Lineage, Resume, Shard, Standing};
 use crate::poller::Poller;
-use crate::start;
+use crate::progress::Progress;
+use crate::reader::Reader;
+use crate::unpack::Unpacker;
+use crate::{loss, start};
 
 /// What a connector's tasks on this worker have learnt about the stream. Sharing it saves calls,
 /// and lets a bounded run know that a shard's descendants in other tasks are caught up too.
@@ -27,6 +32,7 @@ pub struct Survey {
 
 pub struct KinesisSource {
     pub stream: Arc<Stream>,
+    pub unpacker: Unpacker,
     pub context: SourceContext,
     pub survey: watch::Sender<Survey>,
 }
@@ -37,45 +43,79 @@ impl Source for KinesisSource {
         let task = &self.context.task;
         // What an earlier run of this task had read may not have been committed.
         self.survey.send_modify(|survey| survey.caught_up.retain(|shard| !self.owns(shard)));
-        let (identity, ()) = tokio::try_join!(
-            start::identity(&self.stream, task, &self.context.offsets),
-            self.list(Vec::new())
-        )?;
-        let start = start::resolve(&self.stream, task, &identity, &outlet).await?;
+        let (described, ()) =
+            tokio::try_join!(self.stream.describe(&task.monitor), self.list(Vec::new()))?;
+        let lineage = self.survey.borrow().lineage.clone();
+        let offsets = &self.context.offsets;
+        loss::check_offsets(&self.stream, &described, task, offsets, &lineage, &outlet)?;
+        let start = start::resolve(&self.stream, task, &described.identity, &outlet).await?;
+        let consumer = match &self.stream.settings.consumer {
+            Some(name) => {
+                Some(fan_out::consumer_arn(&self.stream, &described, name, &task.monitor).await?)
+            }
+            None => None,
+        };
+        let run = Run { described, start, consumer, outlet };
+        match self.follow(&run).await {
+            Err(error) if self.is_recreated(&run.described).await => {
+                Err(Error::transient(format!("the stream was recreated: {error}")))
+            }
+            outcome => outcome,
+        }
+    }
+}
 
+/// What a task has settled before it reads.
+struct Run {
+    described: Description,
+    start: Resume,
+    /// The fan-out consumer's ARN.
+    consumer: Option<String>,
+    outlet: Outlet,
+}
+
+impl KinesisSource {
+    async fn follow(&self, run: &Run) -> Result<()> {
         let mut changes = self.survey.subscribe();
         let mut begun = BTreeSet::new();
-        let mut pollers = JoinSet::new();
+        let mut readers = JoinSet::new();
         loop {
             let lineage = changes.borrow_and_update().lineage.clone();
             let mut waiting: Vec<_> = lineage
                 .0
-                .keys()
-                .filter(|shard| self.owns(shard) && !begun.contains(*shard))
+                .values()
+                .filter(|shard| self.owns(&shard.id) && !begun.contains(&shard.id))
                 .collect();
             if !waiting.is_empty() {
-                let offsets = task.load_offsets().await?;
-                waiting.retain(|&shard| {
-                    match lineage.standing(shard, &offsets, &start) {
+                let offsets = self.context.task.load_offsets().await?;
+                let stored = |shard: &str| run.described.identity.progress(shard, &offsets);
+                waiting.retain(|shard| {
+                    match lineage.standing(&shard.id, stored, &run.start) {
                         Standing::AwaitsParent => return true,
-                        Standing::Ended => mark_caught_up(&self.survey, shard),
+                        Standing::Ended => mark_caught_up(&self.survey, &shard.id),
                         Standing::Ready(resume) => {
-                            let poller = self.poller(shard, resume, &identity, &outlet);
-                            pollers.spawn(poller.run().in_current_span());
+                            let progress = lineage.progress(&shard.id, stored);
+                            let reader = self.reader(run, shard, resume, progress);
+                            readers.spawn(reader.run().in_current_span());
                         }
                     }
-                    !begun.insert(shard.clone())
+                    !begun.insert(shard.id.clone())
                 });
             }
             if self.context.until_idle.is_some() && self.all_caught_up() {
                 return Ok(());
             }
             tokio::select! {
-                Some(ended) = pollers.join_next() => {
-                    let (shard, children) = ended??;
-                    // Its children must be known before it counts as done.
-                    self.list(children).await?;
-                    mark_caught_up(&self.survey, &shard);
+                Some(first) = readers.join_next() => {
+                    let (mut ended, mut announced) = (Vec::new(), Vec::new());
+                    for outcome in once(first).chain(from_fn(|| readers.try_join_next())) {
+                        let (shard, children) = outcome??;
+                        ended.push(shard);
+                        announced.extend(children);
+                    }
+                    // A shard's children must be known before it counts as done.
+                    self.list(announced).await?;
+                    ended.iter().for_each(|shard| mark_caught_up(&self.survey, shard));
                 }
                 _ = changes.changed() => {}
                 () = tokio::time::sleep(start::COMMIT_POLL), if !waiting.is_empty() => {}
@@ -87,9 +127,13 @@ impl Source for KinesisSource {
             }
         }
     }
-}
 
-impl KinesisSource {
+    /// Calls fail in several ways on a recreated stream. A fresh start names the real cause.
+    async fn is_recreated(&self, known: &Description) -> bool {
+        let now = self.stream.try_describe().await.ok().and_then(|now| now.identity.created);
+        now.zip(known.identity.created).is_some_and(|(now, known)| now != known)
+    }
+
     fn owns(&self, shard: &str) -> bool {
         let task = &self.context.task;
         lineage::owner(shard, task.task_count) == task.task_id
@@ -116,7 +160,7 @@ impl KinesisSource {
             .into_iter()
             .chain(listed)
             .filter(|shard| self.stream.settings.shards.is_match(&shard.id));
-        let mut lineage = Lineage(wanted.map(|shard| (shard.id, shard.parents)).collect());
+        let mut lineage = Lineage(wanted.map(|shard| (shard.id.clone(), shard)).collect());
         if lineage.0.is_empty() {
             let stream = &self.stream.settings.stream;
             return Err(Error::fatal(format!(
@@ -134,21 +178,24 @@ impl KinesisSource {
         Ok(())
     }
 
-    fn poller(&self, shard: &str, resume: Resume, identity: &Fields, outlet: &Outlet) -> Poller {
-        tracing::debug!("reading {shard} from {resume:?}");
-        let partition = Partition {
-            slot: lineage::slot(shard),
-            stream: self.stream.settings.stream.clone(),
-            id: shard.to_owned(),
-            offset_field: SEQUENCE_NUMBER.to_owned(),
-            notes: identity.clone(),
-        };
-        Poller {
+    fn reader(&self, run: &Run, shard: &Shard, resume: Resume, progress: Progress) -> Reader {
+        tracing::debug!("reading {} from {resume:?}", shard.id);
+        let (stream, id, budget) =
+            (self.stream.clone(), shard.id.clone(), run.outlet.budget.clone());
+        Reader {
+            feed: match &run.consumer {
+                Some(arn) => Box::new(Subscriber::new(stream, arn.clone(), id, budget)),
+                None => Box::new(Poller::new(stream, id, budget)),
+            },
             stream: self.stream.clone(),
-            partition: Arc::new(partition),
+            described: run.described.clone(),
+            unpacker: self.unpacker,
+            shard: shard.id.clone(),
+            hash_keys: shard.hash_keys.clone(),
             resume,
-            outlet: outlet.clone(),
-            monitor: self.context.task.monitor.clone(),
+            progress,
+            outlet: run.outlet.clone(),
+            task: self.context.task.clone(),
             survey: self.context.until_idle.map(|_| self.survey.clone()),
         }
     }

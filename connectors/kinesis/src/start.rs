@@ -1,14 +1,13 @@
-//! What a task settles before it reads: that the offsets are this stream's, and where to begin.
+//! Where shards with no offset begin.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use offtake_core::{
-    Batch, Checkpoint, Error, Fields, Offsets, Outlet, Partition, Result, Slot, TaskContext,
-};
+use offtake_core::{Batch, Checkpoint, Fields, Outlet, Partition, Result, Slot, TaskContext};
 
 use crate::client::Stream;
 use crate::lineage::Resume;
+use crate::progress::Identity;
 use crate::settings::StartAt;
 
 /// How often a task looks for a commit that it is waiting on.
@@ -17,31 +16,12 @@ pub const COMMIT_POLL: Duration = Duration::from_millis(100);
 const CLOCK_MARGIN_MS: i64 = 250;
 const LATEST: &str = "latest";
 
-/// The notes that tie a checkpoint to this stream. Fails if `offsets` belong to another.
-pub async fn identity(stream: &Stream, task: &TaskContext, offsets: &Offsets) -> Result<Fields> {
-    let name = &stream.settings.stream;
-    let mut identity = Fields::from_iter([("stream".to_owned(), name.as_str().into())]);
-    if let Some(created) = task.monitor.retry("kinesis", || stream.created_at()).await? {
-        identity.insert("created".into(), created.into());
-    }
-    let differs = |notes: &Fields| {
-        identity.iter().any(|(key, ours)| notes.get(key).is_some_and(|theirs| theirs != ours))
-    };
-    if offsets.values().any(|committed| differs(&committed.checkpoint.notes)) {
-        return Err(Error::fatal(format!(
-            "the stored offsets are from another stream: {name} was deleted and recreated, or kinesis.stream was changed. \
-             To read this stream from its start, reset the connector's offsets or give it a new name"
-        )));
-    }
-    Ok(identity)
-}
-
-/// Where shards with no offset begin. Asking for LATEST twice would skip what came in between, so
-/// task 0 turns it into a time, and no task reads until that is committed.
+/// Asking for LATEST twice would skip what came in between, so task 0 turns it into a time, and no
+/// task reads until that is committed.
 pub async fn resolve(
     stream: &Stream,
     task: &TaskContext,
-    identity: &Fields,
+    identity: &Identity,
     outlet: &Outlet,
 ) -> Result<Resume> {
     match stream.settings.start {
@@ -59,7 +39,7 @@ pub async fn resolve(
         }
         if std::mem::take(&mut to_propose) {
             let now = task.monitor.retry("kinesis", || stream.clock()).await?;
-            let mut notes = identity.clone();
+            let mut notes = identity.notes();
             notes.insert(LATEST.into(), (now - CLOCK_MARGIN_MS).into());
             let partition = Partition {
                 slot: Slot::Connector,

@@ -1,6 +1,7 @@
 //! A stream on a Kinesis emulator.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use aws_sdk_kinesis::Client;
 use aws_sdk_kinesis::config::{BehaviorVersion, Credentials, Region};
@@ -15,14 +16,29 @@ pub const CLASS: &str = "com.singlestore.kafka.connect.kinesis.KinesisSourceConn
 
 /// The ferrokinesis emulator, without its pretended delays.
 pub fn emulator() -> axum::Router {
+    emulator_with(StoreOptions::default())
+}
+
+/// An emulator whose iterators and fan-out subscriptions last only so long, and whose events hold
+/// at most 20 records.
+pub fn short_lived_emulator(life: Duration) -> axum::Router {
+    emulator_with(StoreOptions {
+        iterator_ttl_seconds: life.as_secs(),
+        subscribe_to_shard_session_ms: life.as_millis() as u64,
+        subscribe_to_shard_event_record_limit: 20,
+        ..StoreOptions::default()
+    })
+}
+
+fn emulator_with(options: StoreOptions) -> axum::Router {
     let options = StoreOptions {
         create_stream_ms: 0,
         delete_stream_ms: 0,
         update_stream_ms: 0,
         shard_limit: 100_000,
-        ..StoreOptions::default()
+        ..options
     };
-    ferrokinesis::create_app(options).0
+    ferrokinesis::create_app(options).0.layer(axum::extract::DefaultBodyLimit::disable())
 }
 
 #[derive(Clone)]
@@ -56,6 +72,11 @@ impl Stream {
         stream.client.create_stream().stream_name(name).shard_count(shards).send().await.unwrap();
         stream.await_status(Some(StreamStatus::Active)).await;
         stream
+    }
+
+    pub async fn arn(&self) -> String {
+        let reply = self.client.describe_stream_summary().stream_name(&self.name).send().await;
+        reply.unwrap().stream_description_summary.unwrap().stream_arn
     }
 
     pub async fn delete(&self) {

@@ -5,6 +5,9 @@ use std::time::Instant;
 
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
+use ferrokinesis::event_stream::{
+    encode_exception, encode_initial_response, encode_subscribe_event,
+};
 use http::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
 
@@ -28,6 +31,8 @@ pub enum Action {
     Rewrite(Value, Edit),
     Reply(Value),
     Fail(u16, &'static str),
+    /// Answers a subscription with these events, and ends it. An `Err` names an exception.
+    Events(Vec<Result<Value, &'static str>>),
     Hang,
 }
 
@@ -86,6 +91,19 @@ async fn act(action: Action, mut call: Call, upstream: reqwest::RequestBuilder) 
                 &json!({"__type": code, "message": "injected"}),
             );
         }
+        Action::Events(events) => {
+            let frames = events.into_iter().flat_map(|event| match event {
+                Ok(event) => {
+                    encode_subscribe_event(event.to_string().as_bytes(), "application/json")
+                }
+                Err(exception) => encode_exception(exception, "injected"),
+            });
+            return encode_initial_response()
+                .into_iter()
+                .chain(frames)
+                .collect::<Vec<_>>()
+                .into_response();
+        }
         Action::Hang => std::future::pending().await,
     };
     call.headers.remove("content-length");
@@ -93,6 +111,12 @@ async fn act(action: Action, mut call: Call, upstream: reqwest::RequestBuilder) 
         return StatusCode::BAD_GATEWAY.into_response();
     };
     let status = answer.status();
+    if call.operation == "SubscribeToShard" && status.is_success() {
+        let chunks = futures::stream::try_unfold(answer, async |mut answer| {
+            Ok::<_, reqwest::Error>(answer.chunk().await?.map(|chunk| (chunk, answer)))
+        });
+        return axum::body::Body::from_stream(chunks).into_response();
+    }
     let mut body = answer.json().await.unwrap_or_else(|_| json!({}));
     edit(&mut body);
     reply(status, &body)

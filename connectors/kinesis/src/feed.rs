@@ -1,0 +1,62 @@
+//! What polling and fan-out have in common: each yields a shard's records a page at a time.
+
+use async_trait::async_trait;
+use aws_sdk_kinesis::primitives::DateTime;
+use aws_sdk_kinesis::types;
+use offtake_core::{Permit, Position, Record};
+
+use crate::failure::Failure;
+use crate::lineage::{Resume, Shard};
+
+const LARGEST_REPLY: usize = 10 << 20;
+/// A reply's size is known only once it is in memory, so a fetch reserves for the largest.
+pub const RESERVATION: usize = Record::weight_of(LARGEST_REPLY);
+
+#[async_trait]
+pub trait Feed: Send {
+    /// Makes one attempt. `resume` is where to open the shard, should that be necessary.
+    async fn next(&mut self, resume: &Resume) -> Result<Page, Failure>;
+
+    /// Makes the next page start at `resume`.
+    fn forget_position(&mut self);
+}
+
+#[derive(Default)]
+pub struct Page {
+    pub records: Vec<Record>,
+    pub permit: Permit,
+    /// Milliseconds behind the newest record.
+    pub lag: Option<i64>,
+    /// Lag is coarse: a full page of fresh records can report none with more behind it.
+    pub is_full: bool,
+    /// Set at the end of the shard, with whichever children the service named.
+    pub children: Option<Vec<Shard>>,
+}
+
+impl Page {
+    pub fn new(records: Vec<types::Record>, limit: usize, lag: Option<i64>) -> Self {
+        let records: Vec<_> = records.into_iter().map(convert).collect();
+        let bytes: usize = records.iter().map(|record| record.payload.len()).sum();
+        let is_full = records.len() >= limit || bytes > LARGEST_REPLY / 2;
+        Self { records, lag, is_full, ..Self::default() }
+    }
+
+    /// An empty page says nothing by itself: a shard that is behind can have many in a row.
+    pub fn is_caught_up(&self) -> bool {
+        self.lag.map_or(self.records.is_empty(), |lag| lag == 0) && !self.is_full
+    }
+}
+
+fn convert(record: types::Record) -> Record {
+    // The wire has fractional seconds as a float, so 0.705 may arrive as 0.70499998.
+    let millis = |time: DateTime| {
+        time.secs()
+            .saturating_mul(1000)
+            .saturating_add(i64::from((time.subsec_nanos() + 500_000) / 1_000_000))
+    };
+    Record {
+        key: record.partition_key,
+        timestamp: record.approximate_arrival_timestamp.map(millis),
+        ..Record::new(record.data.into_bytes(), Position::Sequence(record.sequence_number))
+    }
+}

@@ -1,0 +1,85 @@
+//! Notices records that the service dropped before they were read. It gives no sign of that, so
+//! the loss is inferred from the stream's identity and its retention period.
+
+use std::sync::Arc;
+
+use offtake_core::{Batch, Error, Offsets, Outlet, Result, TaskContext};
+
+use crate::client::{Description, Stream};
+use crate::lineage::{self, Lineage};
+use crate::progress::{self, Progress};
+use crate::settings::ON_LOSS;
+
+pub fn now() -> i64 {
+    chrono::Utc::now().timestamp_millis()
+}
+
+/// Fails the task, unless the config accepts losses.
+pub fn report(stream: &Stream, task: &TaskContext, cause: &str) -> Result<()> {
+    if !stream.settings.accepts_loss {
+        return Err(Error::fatal(format!(
+            "{cause}. To go on from the oldest record, set {}=continue, or reset the connector's offsets",
+            ON_LOSS.name
+        )));
+    }
+    task.monitor.gaps.add(1);
+    tracing::warn!(gaps = task.monitor.gaps.get(), "{cause}; going on from the oldest record");
+    Ok(())
+}
+
+/// The cause to report, if a shard that is read up to `read_to` has been overtaken by retention.
+pub fn overtaken(described: &Description, shard: &str, read_to: Option<i64>) -> Option<String> {
+    let (read_to, horizon) = (read_to?, described.horizon()?);
+    let time = |millis| chrono::DateTime::from_timestamp_millis(millis).unwrap_or_default();
+    (read_to < horizon).then(|| {
+        format!(
+            "{shard} of stream {} was read up to {}, and the stream's retention reaches back only to {}, so any records in between have expired",
+            described.identity.name,
+            time(read_to),
+            time(horizon)
+        )
+    })
+}
+
+/// Checks the stored offsets that no reader would: another stream's, and those of shards that have
+/// expired. A loss that is accepted is committed, so that it is counted once.
+pub fn check_offsets(
+    stream: &Stream,
+    described: &Description,
+    task: &TaskContext,
+    offsets: &Offsets,
+    lineage: &Lineage,
+    outlet: &Outlet,
+) -> Result<()> {
+    let identity = &described.identity;
+    for (slot, committed) in offsets {
+        let Some(shard) = progress::shard_of(slot) else {
+            continue;
+        };
+        let mut progress = identity.progress(&shard, offsets);
+        let may_have_expired = !progress.has_ended
+            && !lineage.0.contains_key(&shard)
+            && stream.settings.shards.is_match(&shard);
+        let cause = if identity.disowns(&committed.checkpoint) {
+            format!(
+                "the stored offset of {shard} is from another stream: {} was deleted and recreated, or kinesis.stream was changed",
+                identity.name
+            )
+        } else if may_have_expired
+            && let Some(cause) = overtaken(described, &shard, progress.read_to)
+        {
+            progress = Progress { has_ended: true, read_to: None, ..progress };
+            cause
+        } else {
+            continue;
+        };
+        // A refusal stops every task; an accepted loss is the business of the shard's own.
+        if !stream.settings.accepts_loss || lineage::owner(&shard, task.task_count) == task.task_id
+        {
+            report(stream, task, &cause)?;
+            let partition = Arc::new(identity.partition(&shard, None));
+            outlet.send(Batch::empty(partition, identity.checkpoint(&progress)));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,222 @@
+//! Reads one shard to its end, from either kind of feed, and sends its records on in batches.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use offtake_core::{
+    Ack, Backoff, Batch, Budget, Outlet, Permit, Position, Record, Rejected, Result, TaskContext,
+};
+use tokio::sync::watch;
+
+use crate::client::{Description, Stream};
+use crate::feed::{Feed, Page, RESERVATION};
+use crate::lineage::{Resume, Shard};
+use crate::loss;
+use crate::progress::Progress;
+use crate::source::{Survey, mark_caught_up};
+use crate::unpack::Unpacker;
+
+/// Enough to fetch while the last batch is delivered; more would only fill memory.
+const BATCHES_AHEAD: u32 = 2;
+/// Throttling is routine, so it shows in the task's status only when it persists.
+const THROTTLES_BEFORE_REPORT: u32 = 5;
+/// How often a shard with no records commits the time that it is read up to.
+const HEARTBEAT_MS: i64 = 5 * 60_000;
+/// A reader at the very edge of retention has this long to pull ahead before that counts as a loss.
+const HEAD_START_MS: i64 = 5 * 60_000;
+
+pub struct Reader {
+    pub stream: Arc<Stream>,
+    pub described: Description,
+    pub unpacker: Unpacker,
+    pub shard: String,
+    pub hash_keys: Option<RangeInclusive<u128>>,
+    pub feed: Box<dyn Feed>,
+    pub resume: Resume,
+    pub progress: Progress,
+    pub outlet: Outlet,
+    pub task: TaskContext,
+    /// Where to report catching up, in a bounded run.
+    pub survey: Option<watch::Sender<Survey>>,
+}
+
+/// Frees the shard's place in the pipeline when its batch leaves it, delivered or not.
+struct Turn(#[expect(dead_code, reason = "held for its drop")] Permit);
+
+impl Ack for Turn {
+    fn delivered(self: Box<Self>, _: usize) {}
+}
+
+impl Reader {
+    /// Returns the shard's id and whichever children the service named.
+    pub async fn run(mut self) -> Result<(String, Vec<Shard>)> {
+        let turns = Budget::new(BATCHES_AHEAD);
+        let mut sent = Progress::default();
+        if self.progress.read_to.is_none() {
+            self.give_head_start();
+        }
+        loop {
+            let turn = turns.reserve(1).await;
+            let mut page = self.fetch().await?;
+            let (is_caught_up, children) = (page.is_caught_up(), page.children.take());
+            self.task.monitor.set_lag(&self.shard, page.lag.filter(|_| children.is_none()));
+            let (records, permit, turn) = self.unpack(page, turn, &turns).await?;
+            let heartbeat_is_due =
+                self.progress.read_to > sent.read_to.map(|at| at.saturating_add(HEARTBEAT_MS));
+            if !records.is_empty() || self.progress.sequence != sent.sequence || heartbeat_is_due {
+                self.send(records, permit, turn);
+                sent = self.progress.clone();
+            }
+            if let Some(children) = children {
+                self.progress.has_ended = true;
+                self.send(Vec::new(), Permit::default(), Permit::default());
+                tracing::info!("{} is read to its end", self.shard);
+                return Ok((self.shard, children));
+            }
+            if let Some(survey) = self.survey.as_ref().filter(|_| is_caught_up) {
+                mark_caught_up(survey, &self.shard);
+            }
+        }
+    }
+
+    async fn fetch(&mut self) -> Result<Page> {
+        let monitor = self.task.monitor.clone();
+        let mut faults = Backoff::default();
+        let mut throttling =
+            Backoff::new(Duration::from_millis(250), self.stream.settings.throttle_pause);
+        let mut throttles = 0;
+        loop {
+            let fetched = self.feed.next(&self.resume).await;
+            if self.skips_gap().await? {
+                continue;
+            }
+            match fetched {
+                Ok(page) => {
+                    monitor.recovered(&self.shard);
+                    return Ok(page);
+                }
+                Err(failure) if failure.is_routine() => {
+                    monitor.throttles.add(usize::from(!failure.is_expired_iterator()));
+                    throttles += 1;
+                    if throttles >= THROTTLES_BEFORE_REPORT {
+                        monitor.retrying(&self.shard, failure.error);
+                    }
+                    throttling.wait().await;
+                }
+                Err(failure) if failure.error.is_transient() => {
+                    monitor.retrying(&self.shard, failure.error);
+                    faults.wait().await;
+                }
+                Err(failure) => return Err(failure.error),
+            }
+        }
+    }
+
+    /// Whether retention has overtaken the reader, which now stands at the oldest record instead.
+    async fn skips_gap(&mut self) -> Result<bool> {
+        let read_to = self.progress.read_to;
+        if loss::overtaken(&self.described, &self.shard, read_to).is_none() {
+            return Ok(false);
+        }
+        // Raising the retention is what operators do when a reader falls behind.
+        self.described.retention = self.stream.describe(&self.task.monitor).await?.retention;
+        let Some(cause) = loss::overtaken(&self.described, &self.shard, read_to) else {
+            return Ok(false);
+        };
+        loss::report(&self.stream, &self.task, &cause)?;
+        self.give_head_start();
+        self.resume = Resume::TrimHorizon;
+        self.feed.forget_position();
+        Ok(true)
+    }
+
+    fn give_head_start(&mut self) {
+        self.advance(self.described.horizon().map(|horizon| horizon + HEAD_START_MS));
+    }
+
+    fn advance(&mut self, read_to: Option<i64>) {
+        self.progress.read_to = self.progress.read_to.max(read_to);
+    }
+
+    fn is_unread(&self, record: &Record) -> bool {
+        match (self.progress.resume_after(), &self.resume, &record.position) {
+            (Some(last), _, Position::Sequence(own)) => (own.len(), &**own) > (last.len(), last),
+            // Asked for a time past the last record, some emulators open at the first.
+            (_, Resume::At(start), _) => record.timestamp.is_none_or(|time| time >= *start),
+            _ => true,
+        }
+    }
+
+    /// Returns the page's records, with the permit and the turn to send them under. A page that
+    /// unpacks to more than was reserved goes in several batches, one at a time, of which all but
+    /// the last are sent here.
+    async fn unpack(
+        &mut self,
+        page: Page,
+        mut turn: Permit,
+        turns: &Budget,
+    ) -> Result<(Vec<Record>, Permit, Permit)> {
+        let Page { records: mut packed, mut permit, lag, .. } = page;
+        if packed.is_empty() {
+            // Whatever the lag, nothing here was waiting to be read.
+            self.give_head_start();
+        }
+        packed.drain(..packed.iter().take_while(|record| !self.is_unread(record)).count());
+        let (mut records, mut weight) = (Vec::with_capacity(packed.len()), 0);
+        let mut unread: usize = packed.iter().map(|record| record.payload.len()).sum();
+        let room = RESERVATION.min(self.outlet.budget.capacity());
+        let mut has_grown = false;
+        for record in packed {
+            if has_grown && !records.is_empty() && weight + unread > room {
+                self.send(std::mem::take(&mut records), Permit::default(), turn);
+                turn = turns.reserve(BATCHES_AHEAD as usize).await;
+                turn.shrink_to(1);
+                weight = 0;
+            }
+            let (first, sequence, arrival) =
+                (records.len(), record.position.to_string(), record.timestamp);
+            unread -= record.payload.len();
+            match self.unpacker.unpack(&record, self.hash_keys.as_ref()) {
+                None => records.push(record),
+                Some(Ok(parts)) => {
+                    has_grown = true;
+                    records.extend(parts);
+                }
+                Some(Err(cause)) => {
+                    if let Err(error) = self.reject(record, &cause).await {
+                        self.send(records, permit, turn);
+                        return Err(error);
+                    }
+                }
+            }
+            weight += records[first..].iter().map(Record::weight).sum::<usize>();
+            (self.progress.sequence, self.progress.is_foreign) = (Some(sequence), false);
+            self.advance(arrival);
+        }
+        if let Some(sequence) = self.progress.resume_after() {
+            self.resume = Resume::After(sequence.to_owned());
+        }
+        self.advance(lag.map(|lag| loss::now().saturating_sub(lag)));
+        permit.shrink_to(weight);
+        Ok((records, permit, turn))
+    }
+
+    async fn reject(&mut self, record: Record, cause: &str) -> Result<()> {
+        let partition = &self.described.identity.partition(&self.shard, None);
+        let rejected = Rejected { partition, records: &[record], cause, is_packed: true };
+        self.task.bad_records.reject(rejected).await
+    }
+
+    fn send(&self, records: Vec<Record>, permit: Permit, turn: Permit) {
+        let identity = &self.described.identity;
+        let oldest = records.first().and_then(|record| record.timestamp);
+        self.outlet.send(Batch {
+            partition: Arc::new(identity.partition(&self.shard, oldest)),
+            records,
+            checkpoint: identity.checkpoint(&self.progress),
+            ack: Some(Box::new(Turn(turn))),
+            permit,
+        });
+    }
+}
