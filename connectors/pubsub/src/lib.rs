@@ -1,10 +1,13 @@
 //! The Google Pub/Sub source, on streaming pull.
 
+mod client;
 mod credentials;
+mod leases;
 mod mapping;
-mod probe;
+mod pump;
 mod settings;
 mod source;
+mod wire;
 
 use std::sync::Arc;
 
@@ -35,6 +38,10 @@ impl SourcePlan for PubSubPlan {
         }
     }
 
+    fn keeps_key_order(&self) -> bool {
+        true
+    }
+
     fn check_offset(&self, _: Option<&Fields>, offset: Option<&Fields>) -> Result<(), String> {
         match offset {
             Some(_) => Err("a Pub/Sub offset only counts deliveries; to move the position, seek the subscription".into()),
@@ -43,6 +50,6 @@ impl SourcePlan for PubSubPlan {
     }
 
     async fn open(&self, context: SourceContext) -> Result<Box<dyn Source>> {
-        Ok(Box::new(PubSubSource::open(self.0.clone(), context).await?))
+        Ok(Box::new(PubSubSource::open(self.0.clone(), context)?))
     }
 }

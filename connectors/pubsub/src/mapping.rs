@@ -36,6 +36,8 @@ pub const PARTITION_SCHEME: Key = Key::choice(
 )
 .or("round_robin");
 
+pub const SCATTERING: &str = "spreads the messages of one ordering key over several partitions, where their order is lost; use ordering_key";
+
 const ORDERING_KEY: &str = "orderingKey";
 
 #[derive(Clone, Copy)]
@@ -56,6 +58,7 @@ pub struct Mapping {
     scheme: Scheme,
     partition_count: u32,
     next_in_turn: u32,
+    has_seen_ordering_key: bool,
 }
 
 impl Mapping {
@@ -74,11 +77,38 @@ impl Mapping {
             },
             partition_count: config.int(&PARTITION_COUNT),
             next_in_turn: 0,
+            has_seen_ordering_key: false,
+        }
+    }
+
+    fn is_keyed_by_ordering_key(&self) -> bool {
+        self.key_attribute.as_deref() == Some(ORDERING_KEY)
+    }
+
+    /// Whether the config itself shows that messages have ordering keys.
+    pub fn uses_ordering_keys(&self) -> bool {
+        self.exposes_ordering_key || self.is_keyed_by_ordering_key()
+    }
+
+    pub fn scatters_ordering_keys(&self) -> bool {
+        match self.scheme {
+            Scheme::OrderingKey => false,
+            Scheme::KafkaPartitioner => !self.is_keyed_by_ordering_key(),
+            Scheme::HashKey if self.key_attribute.is_none() || self.is_keyed_by_ordering_key() => {
+                false
+            }
+            Scheme::HashKey | Scheme::HashValue | Scheme::RoundRobin => self.partition_count > 1,
         }
     }
 
     /// `count` is how many messages the task will have delivered with this one.
     pub fn record(&mut self, mut message: Message, count: u64) -> Record {
+        if !message.ordering_key.is_empty()
+            && !std::mem::replace(&mut self.has_seen_ordering_key, true)
+            && self.scatters_ordering_keys()
+        {
+            tracing::warn!("{} {SCATTERING}", PARTITION_SCHEME.name);
+        }
         let stamped = self
             .timestamp_attribute
             .as_ref()

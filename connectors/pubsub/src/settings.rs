@@ -32,7 +32,7 @@ const FLOW_BYTES: Key = Key::int(
     "cps.streamingPull.flowControlBytes",
     1,
     i64::MAX,
-    "The most unacknowledged bytes that one task holds.",
+    "The most unacknowledged bytes that one task holds, up to a quarter of `task.buffer.bytes`.",
 )
 .or("104857600");
 const STREAMS: Key = Key::int(
@@ -125,8 +125,12 @@ impl Settings {
         }
         let identity =
             if emulated { Some(Identity::Anonymous) } else { Identity::read(config, problems) };
+        let mapping = Mapping::read(config);
+        if mapping.uses_ordering_keys() && mapping.scatters_ordering_keys() {
+            problems.warn(mapping::PARTITION_SCHEME.name, mapping::SCATTERING);
+        }
         Some(Self {
-            mapping: Mapping::read(config),
+            mapping,
             subscription: format!(
                 "projects/{}/subscriptions/{}",
                 config.text(&PROJECT).unwrap_or_default(),

@@ -1,59 +1,55 @@
-//! One task: pulls messages, batches whatever has arrived, and acknowledges after delivery.
+//! One task: batches whatever its streams have received, and acknowledges after delivery.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::FutureExt;
-use google_cloud_pubsub::client::Subscriber;
-use google_cloud_pubsub::model::Message;
-use google_cloud_pubsub::subscriber::handler::Handler;
-use google_cloud_pubsub::subscriber::{MessageStream, ShutdownBehavior, ShutdownToken};
+use google_cloud_auth::credentials::Credentials;
 use offtake_core::{
-    Ack, Backoff, Batch, Checkpoint, Error, Fields, Outlet, Partition, Record, Result, Slot,
-    Source, SourceContext, causes,
+    Ack, Batch, Checkpoint, Fields, Outlet, Partition, Record, Result, Slot, Source, SourceContext,
 };
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
+use crate::client::Client;
+use crate::leases::{FIRST_DEADLINE, Leases, Ticket};
 use crate::mapping::Mapping;
-use crate::probe::{Probe, failure};
+use crate::pump::{Event, Pump};
 use crate::settings::Settings;
+use crate::wire::PullRequest;
 
-const SUBJECT: &str = "pubsub";
-const LARGEST_BATCH: usize = 10_000;
-/// How long a silence may last before we check that the service is still there.
+const REPLIES_IN_A_BATCH: usize = 1000;
 const PROBE_AFTER: Duration = Duration::from_secs(10);
 const PROBE_AFTER_IN_BOUNDED_RUN: Duration = Duration::from_millis(250);
-
-type Arrival = (Message, Handler);
 
 pub struct PubSubSource {
     settings: Arc<Settings>,
     context: SourceContext,
-    subscriber: Subscriber,
-    probe: Probe,
+    credentials: Credentials,
     mapping: Mapping,
     partition: Arc<Partition>,
     count: u64,
-    /// Each stream's lease keeper, which outlives it until its messages are settled.
-    leases: Vec<ShutdownToken>,
+    leases: Arc<Leases>,
+    keeper: AbortOnDropHandle<Result<()>>,
+    /// They outlive `read`, to lease what was still on its way so that it is handed back.
+    pumps: JoinSet<()>,
 }
 
 impl PubSubSource {
-    pub async fn open(settings: Arc<Settings>, context: SourceContext) -> Result<Self> {
+    pub fn open(settings: Arc<Settings>, context: SourceContext) -> Result<Self> {
         let credentials = settings.identity.credentials()?;
-        let probe = Probe::new(&settings.endpoint, credentials.clone(), &settings.subscription)?;
-        let subscriber = Subscriber::builder()
-            .with_endpoint(&settings.endpoint)
-            .with_credentials(credentials)
-            .with_grpc_subchannel_count(settings.streams as usize)
-            .build()
-            .await
-            .map_err(|error| {
-                Error::fatal(format!("cannot create the Pub/Sub client: {}", causes(&error)))
-            })?;
+        let client = Client::new(&settings.endpoint, credentials.clone(), &settings.subscription)?;
+        let task = context.task.clone();
+        let leases =
+            Arc::new(Leases::new(client, task.monitor, settings.lease_step, settings.max_lease));
+        let kept = leases.clone();
+        let keeping =
+            async move { kept.keep().await.inspect_err(|error| task.alarm.raise(error.clone())) };
         let partition = Partition {
             slot: Slot::Task(context.task.task_id),
             stream: settings.subscription.clone(),
@@ -72,86 +68,64 @@ impl PubSubSource {
         Ok(Self {
             mapping: settings.mapping.clone(),
             partition: Arc::new(partition),
+            keeper: AbortOnDropHandle::new(tokio::spawn(keeping.in_current_span())),
+            pumps: JoinSet::new(),
             settings,
             context,
-            subscriber,
-            probe,
+            credentials,
             count,
-            leases: Vec::new(),
+            leases,
         })
     }
 
-    fn open_stream(&mut self) -> MessageStream {
+    /// Streams are drained apart from the budget, since only a message that has been read off its
+    /// stream has its lease extended. The service's flow control keeps what they queue within it.
+    fn start_pumps(
+        &mut self,
+        outlet: &Outlet,
+        stop: &CancellationToken,
+    ) -> Result<mpsc::Receiver<Event>> {
         let settings = &self.settings;
-        let stream = self
-            .subscriber
-            .subscribe(&settings.subscription)
-            .set_max_outstanding_messages((settings.flow_messages / settings.streams).max(1))
-            .set_max_outstanding_bytes((settings.flow_bytes / settings.streams).max(1))
-            .set_max_lease(settings.max_lease)
-            .set_max_lease_extension(settings.lease_step)
-            .set_shutdown_behavior(ShutdownBehavior::WaitForProcessing)
-            .build();
-        self.leases.push(stream.shutdown_token());
-        stream
-    }
-
-    /// Pulls until the run is idle (`Ok`), or the streams must be opened again.
-    async fn pull(&mut self, outlet: &Outlet) -> Result<()> {
-        self.probe.check().await?;
-        self.context.task.monitor.recovered(SUBJECT);
-        // Streams are drained apart from the budget: only a message that has been read off its
-        // stream has its lease extended. The service's flow control keeps this queue short.
-        let (queue, mut arrivals) =
-            mpsc::channel(self.settings.flow_messages.min(1 << 20) as usize);
-        let mut pumps = JoinSet::new();
-        self.leases.retain(|lease| lease.shutdown().now_or_never().is_none());
-        for _ in 0..self.settings.streams {
-            pumps.spawn(pump(
-                self.open_stream(),
-                queue.clone(),
-                self.settings.subscription.clone(),
-            ));
-        }
-        let until_idle = self.context.until_idle;
-        let probe_after =
-            until_idle.map_or(PROBE_AFTER, |idle| idle.min(PROBE_AFTER_IN_BOUNDED_RUN));
-        let mut quiet_since = Instant::now();
-        let mut arrived = Vec::new();
-        loop {
-            tokio::select! {
-                biased;
-                _ = arrivals.recv_many(&mut arrived, LARGEST_BATCH) => {
-                    self.send(&mut arrived, outlet).await;
-                    quiet_since = Instant::now();
-                }
-                Some(ended) = pumps.join_next() => return Err(ended?),
-                () = sleep(probe_after) => {
-                    self.probe.check().await?;
-                    // While messages await delivery, flow control may be the reason for the silence.
-                    if outlet.budget.in_use() > 0 || !arrivals.is_empty() {
-                        quiet_since = Instant::now();
-                    } else if until_idle.is_some_and(|idle| quiet_since.elapsed() >= idle) {
-                        return Ok(());
-                    }
-                }
-            }
-        }
-    }
-
-    async fn send(&mut self, arrived: &mut Vec<Arrival>, outlet: &Outlet) {
-        let convert = |(message, handler)| {
-            self.count = self.count.saturating_add(1);
-            (self.mapping.record(message, self.count), handler)
+        let flow_bytes = settings.flow_bytes.min(outlet.budget.capacity() as i64 / 4);
+        let (events, receiver) =
+            mpsc::channel(settings.flow_messages.clamp(64, 1 << 20) as usize + 64);
+        let first_request = PullRequest {
+            subscription: settings.subscription.clone(),
+            ack_deadline_seconds: FIRST_DEADLINE.as_secs() as i32,
+            client_id: String::new(),
+            max_outstanding_messages: (settings.flow_messages / settings.streams).max(1),
+            max_outstanding_bytes: (flow_bytes / settings.streams).max(1),
+            protocol_version: 1,
         };
-        let (records, handlers): (Vec<_>, Vec<_>) = arrived.drain(..).map(convert).unzip();
-        let offset = records.last().map(|last| self.partition.offset_after(&last.position));
+        let until_idle = self.context.until_idle;
+        for number in 0..settings.streams as usize {
+            let credentials = self.credentials.clone();
+            let client_id = format!("offtake-{:032x}", fastrand::u128(..));
+            let pump = Pump {
+                number,
+                client: Client::new(&settings.endpoint, credentials, &settings.subscription)?,
+                first_request: PullRequest { client_id, ..first_request.clone() },
+                limits: (settings.flow_messages as usize, flow_bytes as usize),
+                probe_after: until_idle.map_or(PROBE_AFTER, |_| PROBE_AFTER_IN_BOUNDED_RUN),
+                leases: self.leases.clone(),
+                events: events.clone(),
+                monitor: self.context.task.monitor.clone(),
+                stop: stop.clone(),
+            };
+            self.pumps.spawn(pump.run().in_current_span());
+        }
+        Ok(receiver)
+    }
+
+    async fn send(&self, records: Vec<Record>, tickets: Vec<(Ticket, usize)>, outlet: &Outlet) {
+        let Some(last) = records.last() else { return };
+        let offset = Some(self.partition.offset_after(&last.position));
         let permit = outlet.budget.reserve(records.iter().map(Record::weight).sum()).await;
         outlet.send(Batch {
             partition: self.partition.clone(),
             records,
             checkpoint: Checkpoint { offset, notes: Fields::new() },
-            ack: Some(Box::new(Handlers(handlers))),
+            ack: Some(Box::new(Tickets { leases: self.leases.clone(), tickets })),
             permit,
         });
     }
@@ -160,61 +134,68 @@ impl PubSubSource {
 #[async_trait]
 impl Source for PubSubSource {
     async fn read(&mut self, outlet: Outlet) -> Result<()> {
-        let mut backoff = Backoff::default();
-        loop {
-            let began = Instant::now();
-            match self.pull(&outlet).await {
-                Err(error) if error.is_transient() => {
-                    self.context.task.monitor.retrying(SUBJECT, error)
+        let stop = CancellationToken::new();
+        let _stop_on_drop = stop.clone().drop_guard();
+        let mut queue = self.start_pumps(&outlet, &stop)?;
+        let (mut events, mut idle_streams) = (Vec::new(), BTreeSet::new());
+        let mut busy_at = Instant::now();
+        while queue.recv_many(&mut events, REPLIES_IN_A_BATCH).await > 0 {
+            // While messages are outstanding, flow control may be the reason for a silence.
+            if outlet.budget.in_use() > 0
+                || self.leases.is_acknowledging()
+                || events.iter().any(|event| matches!(event, Event::Arrived(..)))
+            {
+                busy_at = Instant::now();
+                idle_streams.clear();
+            }
+            let (mut records, mut tickets) = (Vec::new(), Vec::new());
+            for event in events.drain(..) {
+                match event {
+                    Event::Arrived(ticket, messages) => {
+                        tickets.push((ticket, messages.len()));
+                        records.extend(messages.into_iter().map(|message| {
+                            self.count = self.count.saturating_add(1);
+                            self.mapping.record(message, self.count)
+                        }));
+                    }
+                    Event::Quiet { stream, time } => {
+                        let time = time.min(busy_at.elapsed());
+                        if self.context.until_idle.is_some_and(|idle| time >= idle) {
+                            idle_streams.insert(stream);
+                        }
+                    }
+                    Event::Failed(error) => return Err(error),
                 }
-                outcome => return outcome,
             }
-            if began.elapsed() > 2 * PROBE_AFTER {
-                backoff.reset();
+            self.send(records, tickets, &outlet).await;
+            if idle_streams.len() == self.settings.streams as usize {
+                return Ok(());
             }
-            backoff.wait().await;
         }
+        Err(offtake_core::Error::fatal("internal error, please report it: every stream has ended"))
     }
 
     /// Sends the last acknowledgements, and hands back every message that has none.
     async fn close(&mut self) -> Result<()> {
-        for lease in self.leases.drain(..) {
-            lease.shutdown().await;
-        }
-        Ok(())
+        while self.pumps.join_next().await.is_some() {}
+        self.leases.close();
+        (&mut self.keeper).await?
     }
 }
 
-/// Moves messages from a stream to the queue, and returns why the stream ended.
-async fn pump(
-    mut stream: MessageStream,
-    queue: mpsc::Sender<Arrival>,
-    subscription: String,
-) -> Error {
-    loop {
-        let error = match stream.next().await {
-            Some(Ok(arrival)) => {
-                // If the receiver is gone, this task is about to be aborted.
-                let _ = queue.send(arrival).await;
-                continue;
-            }
-            Some(Err(error)) => error,
-            None => return Error::transient("the service closed the stream"),
-        };
-        return match error.status() {
-            Some(status) => {
-                failure(&subscription, tonic::Code::from_i32(status.code as i32), &status.message)
-            }
-            None => Error::transient(causes(&error)),
-        };
-    }
+/// A batch's leases, with the number of messages in each. What is not delivered stays leased until
+/// the source closes.
+struct Tickets {
+    leases: Arc<Leases>,
+    tickets: Vec<(Ticket, usize)>,
 }
 
-/// A handler that is dropped unused hands its message back.
-struct Handlers(Vec<Handler>);
-
-impl Ack for Handlers {
-    fn delivered(self: Box<Self>, records: usize) {
-        self.0.into_iter().take(records).for_each(Handler::ack);
+impl Ack for Tickets {
+    fn delivered(self: Box<Self>, mut records: usize) {
+        self.leases.deliver(self.tickets.into_iter().map_while(|(ticket, size)| {
+            let share = size.min(records);
+            records -= share;
+            (share > 0).then_some((ticket, share))
+        }));
     }
 }
