@@ -31,7 +31,8 @@ pub async fn preview(
         .await?;
     let context =
         TaskOptions::new(&Config::default(), store.clone()).context(plan, 0, &Arc::default());
-    let task = TaskContext { task_count: 1, store: store.clone(), ..context };
+    let bad_records = plan.bad_records.without_letters(&context.monitor);
+    let task = TaskContext { task_count: 1, store: store.clone(), bad_records, ..context };
     let mut source = plan
         .source
         .open(SourceContext { task: task.clone(), offsets, until_idle: Some(idle) })

@@ -1,31 +1,163 @@
-//! Keeps the records that are skipped.
+//! Keeps the records that are skipped, and delivers them again.
 
+mod keeper;
+mod letter;
+mod pieces;
+mod replay;
+
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use offtake_core::config::{Config, Key, Problems};
-use offtake_core::{BadRecords, Monitor};
+use offtake_core::config::{Config, Key, NAME, Problems, TOPIC};
+use offtake_core::{BadRecords, DestinationPlan, Monitor};
 
+use self::keeper::Keeper;
+pub use self::letter::{Letter, read_file};
+pub use self::pieces::Assembler;
+pub use self::replay::{REPLAY_SUFFIX, pending, replay_plan};
 use crate::{Planner, keys};
 
-pub const KEYS: &[Key] = &[Key::family(
-    "errors.deadletterqueue.",
-    "Skipped records are logged and not kept; remove it.",
-)
-.refused()];
+const TO_TOPIC: Key = Key::text(
+    "errors.deadletterqueue.topic.name",
+    "A Kafka topic that keeps the records that `errors.tolerance=all` skips.",
+);
+const TO_FILE: Key = Key::path(
+    "errors.deadletterqueue.file",
+    "A file that keeps the records that `errors.tolerance=all` skips.",
+);
+pub const KEYS: &[Key] = &[
+    TO_TOPIC,
+    TO_FILE,
+    Key::text(
+        "errors.deadletterqueue.context.headers.enable",
+        "A dead letter always has its position and its reason.",
+    )
+    .no_effect(),
+    Key::text(
+        "errors.deadletterqueue.topic.replication.factor",
+        "Create the topic beforehand, or let the broker create it.",
+    )
+    .no_effect(),
+];
+
+const FILE_PATH: &str = "destination.file.path";
+const KAFKA_CLIENT_KEYS: [&str; 3] =
+    ["producer.override.", "admin.override.", "destination.kafka."];
+
+/// Where a connector's dead letters are.
+#[derive(Clone)]
+pub enum Place {
+    File(PathBuf),
+    /// With the connector's and the worker's config for a client that reaches it.
+    Topic {
+        name: String,
+        config: Config,
+        worker: Config,
+    },
+}
+
+#[derive(Clone)]
+struct Queue {
+    connector: String,
+    place: Place,
+    destination: Arc<dyn DestinationPlan>,
+    /// Set while replaying, to tell a record that is still bad from a repeat of its old letter.
+    replay: Option<String>,
+}
 
 /// What a connector does with bad records.
 #[derive(Clone)]
 pub struct Policy {
     tolerated: bool,
+    queue: Option<Queue>,
 }
 
 impl Policy {
-    pub fn plan(_planner: &Planner, config: &Config, _problems: &mut Problems) -> Self {
-        Self { tolerated: config.choice(&keys::TOLERANCE) == "all" }
+    pub fn plan(planner: &Planner, config: &Config, problems: &mut Problems) -> Self {
+        let tolerated = config.choice(&keys::TOLERANCE) == "all";
+        Self { tolerated, queue: Queue::plan(planner, config, tolerated, problems) }
+    }
+
+    pub fn place(&self) -> Option<&Place> {
+        self.queue.as_ref().map(|queue| &queue.place)
     }
 
     /// For one run of one task.
-    pub fn apply(&self, _connector: &str, _task_id: u32, monitor: &Arc<Monitor>) -> BadRecords {
+    pub fn apply(&self, _connector: &str, task_id: u32, monitor: &Arc<Monitor>) -> BadRecords {
+        match self.queue.clone().filter(|_| self.tolerated) {
+            Some(queue) => {
+                BadRecords::kept_in(Arc::new(Keeper::new(queue, task_id, monitor)), monitor.clone())
+            }
+            None => self.without_letters(monitor),
+        }
+    }
+
+    /// For a run that commits nothing, and so skips nothing for good.
+    pub(crate) fn without_letters(&self, monitor: &Arc<Monitor>) -> BadRecords {
         BadRecords::new(self.tolerated, monitor.clone())
+    }
+}
+
+impl Queue {
+    /// Letters are written by the ordinary file and Kafka destinations.
+    fn plan(
+        planner: &Planner,
+        config: &Config,
+        tolerated: bool,
+        problems: &mut Problems,
+    ) -> Option<Self> {
+        let (mut own, mut worker) = (Config::default(), planner.worker.clone());
+        let (key, plugin, place, target) = match (config.text(&TO_TOPIC), config.text(&TO_FILE)) {
+            (None, None) => return None,
+            (Some(_), Some(_)) => {
+                let message = format!("cannot be combined with {}; keep one", TO_TOPIC.name);
+                problems.error(TO_FILE.name, message);
+                return None;
+            }
+            (None, Some(path)) => {
+                own.set(FILE_PATH, path);
+                (TO_FILE, "file", Place::File(path.into()), FILE_PATH)
+            }
+            (Some(topic), None) => {
+                own = config.clone();
+                for name in config.values().keys() {
+                    if !KAFKA_CLIENT_KEYS.iter().any(|prefix| name.starts_with(prefix)) {
+                        own.remove(name);
+                    }
+                }
+                own.set(TOPIC.name, topic);
+                // A letter is kept outside the connector's transactions, ahead of their commits.
+                worker.remove("exactly.once.source.support");
+                let place = Place::Topic {
+                    name: topic.into(),
+                    config: own.clone(),
+                    worker: worker.clone(),
+                };
+                (TO_TOPIC, "kafka", place, TOPIC.name)
+            }
+        };
+        let absolute = |config: &Config| std::path::absolute(config.get(target)?).ok();
+        if absolute(config) == absolute(&own) {
+            problems.error(key.name, format!("is the same as {target}; keep dead letters apart"));
+        }
+        if !tolerated {
+            problems.warn(key.name, "gets no new dead letters unless errors.tolerance=all");
+        }
+        let Some(plugin) = planner.plugins.destinations.iter().find(|found| found.name == plugin)
+        else {
+            problems.error(key.name, format!("needs the {plugin} destination"));
+            return None;
+        };
+        let mut found = Problems::default();
+        let destination = (plugin.plan)(&own, &worker, &mut found);
+        for problem in found.errors() {
+            if problem.key == target {
+                problems.error(key.name, &problem.message);
+            } else if !problems.iter().any(|known| known == problem) {
+                problems.error(key.name, format!("cannot be used: {problem}"));
+            }
+        }
+        let connector = config.string(&NAME).unwrap_or_default();
+        Some(Self { connector, place, destination: destination?, replay: None })
     }
 }

@@ -1,0 +1,137 @@
+//! `offtake dead-letters`.
+
+mod topic;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use offtake_core::config::Config;
+use offtake_core::{OffsetStore, Offsets, blocking};
+use offtake_runtime::dead_letters::{self, Letter, Place, REPLAY_SUFFIX};
+use offtake_runtime::state::{self, StateDir};
+use offtake_runtime::{ConnectorPlan, Task, TaskOptions};
+
+use crate::exit::{Failure, Outcome, print, tell};
+use crate::load::{Loaded, load};
+use crate::signals::stop_requested;
+use crate::table;
+
+/// A replay's progress is kept apart, since a running worker owns the state folder itself.
+const REPLAY_FOLDER: &str = "replay";
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List a connector's dead letters that have not been replayed
+    #[command(after_help = "Example:\n  offtake dead-letters list worker.properties orders.json")]
+    List {
+        #[command(flatten)]
+        of: Connector,
+        /// Include those that have been replayed
+        #[arg(long)]
+        all: bool,
+        /// Print each letter whole, as a line of JSON with its payload in base64
+        #[arg(long)]
+        json: bool,
+    },
+    /// Deliver them again, as the connector's file now says
+    #[command(after_help = "Example:\n  offtake dead-letters replay worker.properties orders.json")]
+    Replay {
+        #[command(flatten)]
+        of: Connector,
+    },
+}
+
+#[derive(clap::Args)]
+struct Connector {
+    /// A connector file, and the worker's properties if it has any
+    #[arg(required = true, num_args = 1..=2, value_name = "FILE")]
+    files: Vec<PathBuf>,
+}
+
+pub async fn run(args: Args, state_dir: &Path) -> Outcome {
+    let (Action::List { of, .. } | Action::Replay { of }) = &args.action;
+    let Loaded { planner, connectors } = load(&of.files)?;
+    let Ok([(_, plan)]) = <[_; 1]>::try_from(connectors) else {
+        return Err(Failure::Usage("dead-letters takes exactly one connector file".into()));
+    };
+    let place = plan.bad_records.place().cloned().ok_or_else(|| {
+        Failure::Usage(format!(
+            "{} keeps no dead letters; set errors.deadletterqueue.file or errors.deadletterqueue.topic.name",
+            plan.name
+        ))
+    })?;
+    let letters = blocking(move || match place {
+        Place::File(path) => dead_letters::read_file(&path),
+        Place::Topic { name, config, worker } => topic::read(&name, &config, &worker),
+    })
+    .await?;
+    let folder = state_dir.join(REPLAY_FOLDER);
+    match args.action {
+        Action::List { all, json, .. } => {
+            let replayed = if all { Offsets::new() } else { progress(&plan, &folder).await? };
+            list(dead_letters::pending(letters, &plan.name, &replayed), json)
+        }
+        Action::Replay { .. } => replay(plan, letters, &planner.worker, &folder).await,
+    }
+}
+
+async fn progress(plan: &ConnectorPlan, folder: &Path) -> Outcome<Offsets> {
+    let store: Arc<dyn OffsetStore> = match plan.destination.own_store() {
+        Some(store) => store,
+        None => Arc::new(state::read_offsets(folder)?),
+    };
+    Ok(store.load(&format!("{}{REPLAY_SUFFIX}", plan.name)).await?)
+}
+
+fn list(letters: Vec<Letter>, as_json: bool) -> Outcome {
+    if as_json {
+        return Ok(letters.iter().try_for_each(|letter| print(letter.to_json()))?);
+    }
+    let mut rows = Vec::new();
+    for letter in letters {
+        let kept_at = chrono::DateTime::from_timestamp_millis(letter.kept_at).unwrap_or_default();
+        rows.push(vec![
+            kept_at.to_rfc3339_opts(chrono::SecondsFormat::Secs, true),
+            letter.partition()?.to_string(),
+            letter.record().position.to_string(),
+            letter.origin.part.to_string(),
+            letter.payload.len().to_string(),
+            letter.reason,
+        ]);
+    }
+    Ok(print(table::render(&["KEPT", "PARTITION", "POSITION", "PART", "BYTES", "REASON"], rows))?)
+}
+
+async fn replay(
+    plan: ConnectorPlan,
+    letters: Vec<Letter>,
+    worker: &Config,
+    folder: &Path,
+) -> Outcome {
+    let stop = stop_requested()?;
+    let state = StateDir::claim(folder)?;
+    let store = Arc::new(state.open_offsets(&Config::default())?);
+    let options =
+        TaskOptions { until_idle: Some(Duration::ZERO), ..TaskOptions::new(worker, store) };
+    let task = Task::spawn(Arc::new(dead_letters::replay_plan(plan, letters)), 0, options, false);
+    tokio::select! {
+        outcome = task.ended() => outcome?,
+        () = stop => task.stop().await?,
+    }
+    match task.monitor.skipped.get() {
+        0 => {
+            tell(format!("replayed {} records", task.monitor.records_out.get()));
+            Ok(())
+        }
+        bad => Err(Failure::Run(format!(
+            "{bad} records are still bad, and are kept as new dead letters; the others are delivered"
+        ))),
+    }
+}
