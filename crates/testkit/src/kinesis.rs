@@ -7,12 +7,18 @@ use aws_sdk_kinesis::Client;
 use aws_sdk_kinesis::config::{BehaviorVersion, Credentials, Region};
 use aws_sdk_kinesis::primitives::Blob;
 use aws_sdk_kinesis::types::{PutRecordsRequestEntry, Shard, StreamStatus};
-use ferrokinesis::store::StoreOptions;
+use axum::extract::{Request, State};
+use axum::middleware::{self, Next};
+use axum::response::Response;
+use ferrokinesis::actions::subscribe_to_shard::execute_streaming;
+use ferrokinesis::store::{Store, StoreOptions};
 use serde_json::{Value, json};
 
 use crate::{merged, orders, serve, unique, until};
 
 pub const CLASS: &str = "com.singlestore.kafka.connect.kinesis.KinesisSourceConnector";
+
+const SUBSCRIBE: &str = "Kinesis_20131202.SubscribeToShard";
 
 /// The ferrokinesis emulator, without its pretended delays.
 pub fn emulator() -> axum::Router {
@@ -38,7 +44,23 @@ fn emulator_with(options: StoreOptions) -> axum::Router {
         shard_limit: 100_000,
         ..options
     };
-    ferrokinesis::create_app(options).0.layer(axum::extract::DefaultBodyLimit::disable())
+    let (router, store) = ferrokinesis::create_app(options);
+    router.layer(middleware::from_fn_with_state(store, subscribe))
+}
+
+/// The emulator's request check drops a subscription's sequence number and timestamp, so every one
+/// would start at the first record. This calls its own handler with the request whole.
+async fn subscribe(State(store): State<Store>, request: Request, next: Next) -> Response {
+    if request.headers().get("x-amz-target").is_none_or(|call| call != SUBSCRIBE) {
+        return next.run(request).await;
+    }
+    let (head, body) = request.into_parts();
+    let body = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();
+    let whole = serde_json::from_slice(&body).unwrap_or_default();
+    match execute_streaming(&store, whole, "application/json").await {
+        Ok(events) => Response::new(events),
+        Err(_) => next.run(Request::from_parts(head, body.into())).await,
+    }
 }
 
 #[derive(Clone)]
