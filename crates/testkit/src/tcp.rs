@@ -1,48 +1,106 @@
-//! A TCP relay that a test can cut.
+//! A TCP relay that a test can cut, freeze and slow down.
 
-use std::sync::Arc;
+use std::time::Duration;
 
+use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Link {
+    Up,
+    /// Drops every connection, old and new, with whatever it had not passed on.
+    Down,
+    /// Keeps connections open and passes nothing on.
+    Frozen,
+    /// Passes on about 10 KB a second each way.
+    Slow,
+}
 
 pub struct Relay {
     /// `host:port`.
     pub address: String,
-    is_up: Arc<watch::Sender<bool>>,
+    link: watch::Sender<Link>,
 }
+
+/// Bytes to look for in replies, and others of the same length to put in their place.
+type Swap = Option<[Vec<u8>; 2]>;
 
 impl Relay {
     pub async fn start(upstream: &str) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let relay = Self {
-            address: listener.local_addr().unwrap().to_string(),
-            is_up: Arc::new(watch::Sender::new(true)),
-        };
-        let (is_up, upstream) = (relay.is_up.clone(), upstream.to_owned());
-        tokio::spawn(async move {
-            while let Ok((mut client, _)) = listener.accept().await {
-                let (mut is_up, upstream) = (is_up.subscribe(), upstream.clone());
-                tokio::spawn(async move {
-                    let carry = async {
-                        tokio::io::copy_bidirectional(
-                            &mut client,
-                            &mut TcpStream::connect(upstream).await?,
-                        )
-                        .await
-                    };
-                    tokio::select! {
-                        biased;
-                        _ = is_up.wait_for(|is_up| !is_up) => {}
-                        _ = carry => {}
-                    }
-                });
-            }
-        });
-        relay
+        Self::start_with(upstream, |_| None).await
     }
 
-    /// While down, it drops every connection, old and new.
+    /// A broker tells its clients where to find it, so this one makes it name the relay instead.
+    pub async fn before_kafka(broker: &str) -> Self {
+        let on_the_wire = |address: &str| {
+            let (host, port) = address.split_once(':').unwrap();
+            [host.as_bytes(), &port.parse::<i32>().unwrap().to_be_bytes()].concat()
+        };
+        Self::start_with(broker, |own| Some([broker, own].map(on_the_wire))).await
+    }
+
+    async fn start_with(upstream: &str, swap: impl FnOnce(&str) -> Swap) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap().to_string();
+        let link = watch::Sender::new(Link::Up);
+        let (watched, upstream, swap) = (link.clone(), upstream.to_owned(), swap(&address));
+        tokio::spawn(async move {
+            while let Ok((client, _)) = listener.accept().await {
+                tokio::spawn(connect(client, upstream.clone(), watched.subscribe(), swap.clone()));
+            }
+        });
+        Self { address, link }
+    }
+
+    pub fn set(&self, link: Link) {
+        self.link.send_replace(link);
+    }
+
     pub fn set_up(&self, is_up: bool) {
-        self.is_up.send_replace(is_up);
+        self.set(if is_up { Link::Up } else { Link::Down });
+    }
+}
+
+async fn connect(mut client: TcpStream, upstream: String, link: watch::Receiver<Link>, swap: Swap) {
+    let carrying = async {
+        let mut server = TcpStream::connect(upstream).await?;
+        client.set_nodelay(true).and(server.set_nodelay(true))?;
+        let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
+        tokio::try_join!(
+            carry(from_client, to_server, link.clone(), None),
+            carry(from_server, to_client, link.clone(), swap)
+        )
+    };
+    let mut link = link.clone();
+    tokio::select! {
+        biased;
+        _ = async { link.wait_for(|link| *link == Link::Down).await.is_ok() } => {}
+        _ = carrying => {}
+    }
+}
+
+async fn carry(
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+    mut link: watch::Receiver<Link>,
+    swap: Swap,
+) -> io::Result<()> {
+    let mut buffer = vec![0; 64 << 10];
+    loop {
+        let length = from.read(&mut buffer).await?;
+        let bytes = &mut buffer[..length];
+        if let Some([old, new]) = &swap
+            && let Some(at) = bytes.windows(old.len()).position(|window| window == old)
+        {
+            bytes[at..at + new.len()].copy_from_slice(new);
+        }
+        let delay = Duration::from_micros(100) * length as u32;
+        let _ = tokio::time::timeout(delay, link.wait_for(|link| *link != Link::Slow)).await;
+        let _ = link.wait_for(|link| matches!(link, Link::Up | Link::Slow)).await;
+        if length == 0 {
+            return to.shutdown().await;
+        }
+        to.write_all(bytes).await?;
     }
 }

@@ -1,5 +1,6 @@
 //! What the real services do and emulators forgive, dead letters, and the chaos run.
 
+mod chaos;
 mod dead_letters;
 mod expiry;
 mod fan_out;
