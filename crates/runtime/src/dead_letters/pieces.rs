@@ -44,9 +44,12 @@ pub fn write(letter: &Letter, piece_size: usize, out: &mut Messages) {
 /// Puts letters together again. One that lacks a piece was not finished, and let no offset pass.
 #[derive(Default)]
 pub struct Assembler {
-    unfinished: HashMap<String, (Option<Letter>, BTreeMap<usize, Vec<u8>>)>,
+    unfinished: HashMap<String, (Option<Letter>, Pieces)>,
     pub letters: Vec<Letter>,
 }
+
+/// Parts of a payload, by number.
+type Pieces = BTreeMap<usize, Vec<u8>>;
 
 impl Assembler {
     /// Takes the topic's messages in order. Those of other writers are passed over.
