@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use offtake_core::cluster::OffsetStores;
 use offtake_core::config::Config;
 use offtake_core::{OffsetStore, Offsets, blocking};
+use offtake_kafka::TopicStores;
 use offtake_runtime::dead_letters::{self, Letter, Place, REPLAY_SUFFIX};
-use offtake_runtime::state::{self, StateDir};
+use offtake_runtime::state::{self, OffsetFile, StateDir};
 use offtake_runtime::{ConnectorPlan, Task, TaskOptions};
 
 use crate::exit::{Failure, Outcome, print, tell};
@@ -75,19 +77,31 @@ pub async fn run(args: Args, state_dir: &Path) -> Outcome {
     let folder = state_dir.join(REPLAY_FOLDER);
     match args.action {
         Action::List { all, json, .. } => {
-            let replayed = if all { Offsets::new() } else { progress(&plan, &folder).await? };
+            let store = progress_store(&plan, &planner.worker, state::read_offsets(&folder)?)?;
+            let name = format!("{}{REPLAY_SUFFIX}", plan.name);
+            let replayed = if all { Offsets::new() } else { load_in_time(&*store, &name).await? };
             list(dead_letters::pending(letters, &plan.name, &replayed), json)
         }
         Action::Replay { .. } => replay(plan, letters, &planner.worker, &folder).await,
     }
 }
 
-async fn progress(plan: &ConnectorPlan, folder: &Path) -> Outcome<Offsets> {
-    let store: Arc<dyn OffsetStore> = match plan.destination.own_store() {
-        Some(store) => store,
-        None => Arc::new(state::read_offsets(folder)?),
-    };
-    Ok(store.load(&format!("{}{REPLAY_SUFFIX}", plan.name)).await?)
+/// A replay's progress goes where the connector's offsets do, unless that is the worker's own file.
+fn progress_store(
+    plan: &ConnectorPlan,
+    worker: &Config,
+    local: OffsetFile,
+) -> Outcome<Arc<dyn OffsetStore>> {
+    if let Some(store) = plan.destination.own_store() {
+        return Ok(store);
+    }
+    let of_worker = TopicStores::of_worker(worker)?.unwrap_or(Arc::new(local));
+    Ok(TopicStores::new(worker, of_worker).for_connector(&plan.config)?)
+}
+
+async fn load_in_time(store: &dyn OffsetStore, name: &str) -> Outcome<Offsets> {
+    let late = |_| Failure::Run("the store of offsets did not answer within 60 s".into());
+    Ok(tokio::time::timeout(Duration::from_secs(60), store.load(name)).await.map_err(late)??)
 }
 
 fn list(letters: Vec<Letter>, as_json: bool) -> Outcome {
@@ -117,7 +131,7 @@ async fn replay(
 ) -> Outcome {
     let stop = stop_requested()?;
     let state = StateDir::claim(folder)?;
-    let store = Arc::new(state.open_offsets(&Config::default())?);
+    let store = progress_store(&plan, worker, state.open_offsets(&Config::default())?)?;
     let options =
         TaskOptions { until_idle: Some(Duration::ZERO), ..TaskOptions::new(worker, store) };
     let task = Task::spawn(Arc::new(dead_letters::replay_plan(plan, letters)), 0, options, false);

@@ -119,6 +119,18 @@ async fn an_aggregate_is_kept_whole_and_a_record_too_large_to_inflate_is_kept_pa
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs kafka"]
 async fn a_record_too_large_for_kafka_is_kept_in_a_topic_with_the_same_limit() {
+    let transactional = format!(
+        "exactly.once.source.support=enabled\noffset.storage.topic={}\n\
+         offset.storage.partitions=1\noffset.storage.replication.factor=1",
+        unique("offsets")
+    );
+    tokio::join!(
+        keep_and_replay_a_large_record(""),
+        keep_and_replay_a_large_record(&transactional)
+    );
+}
+
+async fn keep_and_replay_a_large_record(worker: &str) {
     let servers = services::address("kafka");
     let small = async || {
         Topic::create(&servers, &unique("topic"), 2, &[("max.message.bytes", "20000")]).await
@@ -132,7 +144,7 @@ async fn a_record_too_large_for_kafka_is_kept_in_a_topic_with_the_same_limit() {
     let connector = stream.connector(json!({
         "output.value.field": "data", "errors.tolerance": "all", "errors.deadletterqueue.topic.name": dead.name,
     }));
-    let sandbox = with_kafka(connector, &topic, "");
+    let sandbox = with_kafka(connector, &topic, worker);
     assert_eq!(listed(&sandbox, TO_KAFKA).await.len(), 0);
     sandbox.catch_up(TO_KAFKA).await.failure(0, &["skipped=1"]);
     assert_eq!(topic.order_ids().await, [0]);
