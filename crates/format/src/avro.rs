@@ -14,11 +14,12 @@ use offtake_core::{Medium, Partition, Record, Slot};
 use serde_json::{Value, json};
 
 use crate::envelope::Members;
+use crate::subjects::Subjects;
 use crate::{Document, Target, Unfit};
 
 /// The two branches of `["null", T]`, as zigzag varints.
-const NULL: u8 = 0;
-const PRESENT: u8 = 2;
+pub const NULL: u8 = 0;
+pub const PRESENT: u8 = 2;
 
 /// The schema that `schemas/` publishes for sources of this shape.
 pub fn envelope_schema(shape: Shape) -> Value {
@@ -99,7 +100,7 @@ fn plain(value: Avro) -> Value {
 
 pub struct AvroEnvelope {
     pub schema: Arc<str>,
-    /// The single-object marker and fingerprint, where each datum travels alone.
+    /// What names the schema, where each datum travels alone.
     prefix: Vec<u8>,
     members: Members,
     shape: Shape,
@@ -107,11 +108,16 @@ pub struct AvroEnvelope {
 }
 
 impl AvroEnvelope {
-    pub fn new(members: Members, target: Target) -> Result<Self, apache_avro::Error> {
+    pub fn new(
+        members: Members,
+        target: Target,
+        registry: Option<&Subjects>,
+    ) -> Result<Self, String> {
         let schema = envelope_schema(target.shape).to_string();
-        let prefix = match target.medium {
-            Medium::Stream => Vec::new(),
-            _ => single_object_prefix(&schema)?,
+        let prefix = match (target.medium, registry) {
+            (Medium::Stream, _) => Vec::new(),
+            (_, Some(subjects)) => subjects.prefix(&schema, None)?.into(),
+            (_, None) => single_object_prefix(&schema).map_err(|error| error.to_string())?,
         };
         Ok(Self {
             schema: schema.into(),
@@ -180,7 +186,12 @@ impl Document for AvroEnvelope {
     }
 }
 
-fn write_struct(shape: &StructShape, partition: &Partition, record: &Record, out: &mut Vec<u8>) {
+pub fn write_struct(
+    shape: &StructShape,
+    partition: &Partition,
+    record: &Record,
+    out: &mut Vec<u8>,
+) {
     for &(_, part) in shape.fields {
         match part {
             Part::Payload => optional(Some(&record.payload[..]), out, write_bytes),

@@ -73,6 +73,8 @@ pub struct JsonEnvelope {
 pub enum Hole {
     Payload(Payload),
     Part(Part),
+    /// A part that is text, escaped as Connect's JSON library does it.
+    JacksonText(Part),
     Headers,
     SourcePartition,
     SourceOffset,
@@ -96,7 +98,10 @@ impl JsonEnvelope {
             Shape::Structs { value, .. } => {
                 let mut fields = value.fields.to_vec();
                 fields.sort_by_key(|(_, part)| *part);
-                layout.member("value").object(&fields, payload);
+                layout.member("value").object(&fields, |part| match part {
+                    Part::Payload => Hole::Payload(payload),
+                    other => Hole::Part(other),
+                });
             }
             Shape::Payload | Shape::PayloadOrAttributes => {
                 layout.member("value").hole(Hole::Payload(payload))
@@ -122,13 +127,10 @@ impl JsonEnvelope {
         self.holes.push((std::mem::take(&mut self.tail), hole));
     }
 
-    pub fn object(&mut self, fields: &[(&str, Part)], payload: Payload) {
+    pub fn object(&mut self, fields: &[(&str, Part)], hole: impl Fn(Part) -> Hole) {
         self.text("{");
         for &(name, part) in fields {
-            self.member(name).hole(match part {
-                Part::Payload => Hole::Payload(payload),
-                other => Hole::Part(other),
-            });
+            self.member(name).hole(hole(part));
         }
         self.text("}");
     }
@@ -152,6 +154,10 @@ impl Document for JsonEnvelope {
             match *hole {
                 Hole::Payload(payload) => payload.write(&record.payload, out)?,
                 Hole::Part(part) => json::part(part, partition, record, out),
+                Hole::JacksonText(part) => match record.text_of(part, partition) {
+                    Some(text) => json::jackson_string(&text, out),
+                    None => out.extend_from_slice(b"null"),
+                },
                 Hole::Headers => write_headers(&record.headers, out),
                 Hole::SourcePartition => {
                     out.extend_from_slice(partition.slot.public_key().as_bytes())

@@ -33,6 +33,27 @@ pub fn string(text: &str, out: &mut Vec<u8>) {
     }
 }
 
+/// As Connect's JSON library writes it: hex digits in capitals, and escapes for emoji and the like.
+pub fn jackson_string(text: &str, out: &mut Vec<u8>) {
+    if !text.bytes().fold(false, |any, b| any | !(0x20..0xf0).contains(&b)) {
+        return string(text, out);
+    }
+    out.push(b'"');
+    for c in text.chars() {
+        match c {
+            '"' | '\\' => out.extend([b'\\', c as u8]),
+            '\x08'..='\n' | '\x0c' | '\r' => out.extend([b'\\', b"btn fr"[c as usize - 8]]),
+            ' '..='\u{ffff}' => out.extend(c.encode_utf8(&mut [0; 4]).bytes()),
+            _ => {
+                for unit in c.encode_utf16(&mut [0; 2]) {
+                    out.extend(format!("\\u{unit:04X}").bytes());
+                }
+            }
+        }
+    }
+    out.push(b'"');
+}
+
 pub fn quoted(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }

@@ -30,6 +30,11 @@ pub const KEY_SCHEMA: Key = Key::text(
     "The name of the key's schema. Required for Avro when `output.key` is true.",
 );
 
+pub const REGISTRY: Key = Key::text(
+    "output.schema.registry.url",
+    "Register the Avro envelope with this Schema Registry, and write messages in its framing.",
+);
+
 pub const KEY_CONVERTER: Key = Key::text("key.converter", "The Connect converter for Kafka keys.");
 pub const VALUE_CONVERTER: Key = Key::text(
     "value.converter",
@@ -54,6 +59,8 @@ pub const OUTPUT: &[Key] = &[
     PAYLOAD,
     VALUE_SCHEMA,
     KEY_SCHEMA,
+    REGISTRY,
+    Key::family("output.schema.registry.", "The registry client's settings, as for AvroConverter."),
 ];
 
 /// Read from the connector's config, or else from the worker's.
@@ -66,10 +73,14 @@ pub const CONVERTERS: &[Key] = &[
     Key::family("header.converter.", "The header converter's settings."),
 ];
 
+pub const TRANSFORM_LIST: Key =
+    Key::list("transforms", "The names of the transforms to apply, in order. Kafka only.");
+pub const PREDICATE_LIST: Key =
+    Key::list("predicates", "The names of the predicates that transforms may refer to.");
+
 pub const TRANSFORMS: &[Key] = &[
-    Key::list("transforms", "Transforms are not available; remove them, or apply them downstream.")
-        .refused(),
-    Key::family("transforms.", "No transform is listed in `transforms`.").no_effect(),
-    Key::list("predicates", "Predicates serve only transforms.").no_effect(),
-    Key::family("predicates.", "Predicates serve only transforms.").no_effect(),
+    TRANSFORM_LIST,
+    Key::family("transforms.", "Each transform's `type`, `predicate`, `negate` and own settings."),
+    PREDICATE_LIST,
+    Key::family("predicates.", "Each predicate's `type` and own settings."),
 ];

@@ -1,20 +1,24 @@
-//! Turns records into bytes. Everything here is a pure function of a record and a config, and
-//! writes straight into the batch's buffer with no value tree in between.
+//! Turns records into bytes. Encoding is a pure function of a record and a config. It writes straight
+//! into the batch's buffer, with a value tree in between only where transforms need one.
 
 mod avro;
 mod classes;
 mod converter;
+mod data;
 mod envelope;
 mod json;
 pub mod keys;
 mod plan;
+mod subjects;
+mod transform;
+mod transformed;
 
 use offtake_core::{Framing, Message, Messages, Partition, Record};
 
 pub use avro::envelope_schema;
 pub use classes::CLASSES;
 pub use json::MAX_DEPTH;
-pub use plan::{Target, check_worker, plan};
+pub use plan::{Target, check_worker, plan, refuse_transforms, uses_converters};
 
 /// Why a record cannot be encoded. It never quotes the payload.
 pub type Unfit = String;
@@ -60,13 +64,13 @@ trait Document: Send + Sync {
 }
 
 /// Makes each record one message: a document as its value, and the record's key as UTF-8.
-struct Documents<D> {
-    document: D,
+struct Documents {
+    document: Box<dyn Document>,
     keyed: bool,
     framing: Framing,
 }
 
-impl<D: Document> Encoder for Documents<D> {
+impl Encoder for Documents {
     fn encode(
         &self,
         partition: &Partition,

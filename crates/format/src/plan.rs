@@ -2,13 +2,17 @@
 
 use std::sync::Arc;
 
-use offtake_core::config::{Config, Key, Problems};
+use offtake_core::config::{self, Config, Key, Problems};
 use offtake_core::shape::Shape;
 use offtake_core::{Framing, Medium};
 
 use crate::avro::AvroEnvelope;
-use crate::converter::{self, Converters};
+use crate::converter::{self, Converter, Converters, Direct};
+use crate::data::Side;
 use crate::envelope::{BarePayload, JsonEnvelope, Members, Payload};
+use crate::subjects::{Registered, Subjects};
+use crate::transform::Chain;
+use crate::transformed::Transformed;
 use crate::{Document, Documents, Encoder, keys};
 
 /// What is being encoded, and for where.
@@ -23,6 +27,24 @@ pub fn check_worker(worker: &Config, problems: &mut Problems) {
     converter::check(worker, problems);
 }
 
+/// Whether Connect's converters write this connector's messages.
+pub fn uses_converters(config: &Config, worker: &Config, medium: Medium) -> bool {
+    let names_one =
+        |c: &&Config| c.is_set(&keys::VALUE_CONVERTER) || c.is_set(&keys::KEY_CONVERTER);
+    medium == Medium::Kafka
+        && output_key(config).is_none()
+        && [config, worker].iter().any(names_one)
+}
+
+/// For encoders other than this crate's, which would otherwise ignore transforms in silence.
+pub fn refuse_transforms(config: &Config, problems: &mut Problems) {
+    if !config.list(&keys::TRANSFORM_LIST).is_empty() {
+        let message =
+            "is not supported here. Transforms apply only to Kafka, and not beside input.format";
+        problems.error(keys::TRANSFORM_LIST.name, message);
+    }
+}
+
 pub fn plan(
     config: &Config,
     worker: &Config,
@@ -30,21 +52,48 @@ pub fn plan(
     problems: &mut Problems,
 ) -> Option<Arc<dyn Encoder>> {
     converter::check(config, problems);
-    let output_key = keys::OUTPUT.iter().find(|key| config.raw(key).is_some());
-    let converts = [config, worker]
-        .iter()
-        .any(|c| c.is_set(&keys::VALUE_CONVERTER) || c.is_set(&keys::KEY_CONVERTER));
-    match output_key {
-        None if converts && target.medium == Medium::Kafka => {
-            let otherwise = JsonEnvelope::new(Members::read(config), Payload::Base64, target);
-            return Some(Arc::new(Converters::plan(
-                config,
-                worker,
-                target.shape,
-                otherwise,
-                problems,
-            )));
+    let chain = plan_transforms(config, target, problems);
+    let converts = uses_converters(config, worker, target.medium);
+    let converters = match converts {
+        true => Converters::chosen(config, worker),
+        false => report_unused_converters(config, problems),
+    };
+    check_sides(chain.as_ref(), &converters, target, problems);
+    let registry = plan_registry(config, target, problems);
+    let (document, framing) = plan_document(config, target, registry.as_deref(), problems)?;
+
+    let of_converters = [&converters.key, &converters.value].into_iter().flatten();
+    let sides: Vec<_> = of_converters.filter_map(Converter::subjects).chain(registry).collect();
+    let envelope = JsonEnvelope::new(Members::read(config), Payload::Base64, target);
+    let direct = Direct::new(&converters, target.shape, envelope);
+    let (shape, topic) = (target.shape, target.topic.to_owned());
+    let inner: Arc<dyn Encoder> = match (chain, direct) {
+        (None, _) if !converts => {
+            Arc::new(Documents { document, framing, keyed: target.medium == Medium::Kafka })
         }
+        (None, Some(direct)) => Arc::new(direct),
+        (chain, _) => {
+            let (chain, topic) = (chain.unwrap_or_default(), topic.clone());
+            Arc::new(Transformed { chain, converters, document, framing, shape, topic })
+        }
+    };
+    Some(if sides.is_empty() { inner } else { Arc::new(Registered { inner, sides, topic }) })
+}
+
+fn output_key(config: &Config) -> Option<&'static Key> {
+    keys::OUTPUT.iter().find(|key| config.raw(key).is_some())
+}
+
+fn plan_transforms(config: &Config, target: Target, problems: &mut Problems) -> Option<Chain> {
+    if target.medium != Medium::Kafka {
+        refuse_transforms(config, problems);
+        return None;
+    }
+    Some(Chain::plan(config, problems)).filter(|_| config.is_set(&keys::TRANSFORM_LIST))
+}
+
+fn report_unused_converters(config: &Config, problems: &mut Problems) -> Converters {
+    match output_key(config) {
         Some(output_key) if config.is_set(&keys::VALUE_CONVERTER) => problems.error(
             keys::VALUE_CONVERTER.name,
             format!(
@@ -59,14 +108,62 @@ pub fn plan(
             }
         }
     }
-    plan_documents(config, target, problems)
+    Converters::NONE
 }
 
-fn plan_documents(
+fn check_sides(
+    chain: Option<&Chain>,
+    converters: &Converters,
+    target: Target,
+    problems: &mut Problems,
+) {
+    for (side, name, converter) in
+        [(Side::Key, "key", &converters.key), (Side::Value, "value", &converters.value)]
+    {
+        match chain.and_then(|chain| chain.rewriter_of(side)) {
+            None => Direct::check(converter.as_ref(), side, target.shape, problems),
+            Some(alias) if converter.is_none() => problems.error(
+                &format!("transforms.{alias}.type"),
+                format!("changes the {name}, so it needs a {name}.converter and no output.* keys"),
+            ),
+            Some(_) => {}
+        }
+    }
+}
+
+/// The registry that `output.schema.registry.*` describes.
+fn plan_registry(
     config: &Config,
     target: Target,
     problems: &mut Problems,
-) -> Option<Arc<dyn Encoder>> {
+) -> Option<Arc<Subjects>> {
+    let mut settings = config.under("output.");
+    for name in config.under("output.").values().keys() {
+        if !name.starts_with("schema.registry.") {
+            settings.remove(name);
+        }
+    }
+    settings.values().keys().next()?;
+    let mut found = Problems::default();
+    config::check(&settings, &offtake_registry::KEYS.iter().collect::<Vec<_>>(), &mut found);
+    let subjects = Subjects::plan(&settings, Side::Value, &mut found);
+    problems.absorb("output.", found);
+    if config.choice(&keys::FORMAT) != "avro"
+        || !matches!(target.medium, Medium::Kafka | Medium::Messages)
+    {
+        let message =
+            "needs output.format=avro, and a destination of messages such as Kafka or NATS";
+        problems.error(keys::REGISTRY.name, message);
+    }
+    Some(Arc::new(subjects))
+}
+
+fn plan_document(
+    config: &Config,
+    target: Target,
+    registry: Option<&Subjects>,
+    problems: &mut Problems,
+) -> Option<(Box<dyn Document>, Framing)> {
     let members = Members::read(config);
     let field = names_payload(config, &keys::FIELD, target.shape, problems);
     let merge = names_payload(config, &keys::MERGE, target.shape, problems);
@@ -87,10 +184,10 @@ fn plan_documents(
             problems.error(key.name, "cannot be combined with output.format=avro, which keeps the payload as bytes; remove one");
         }
         check_schema_names(config, members, target.shape, problems);
-        let envelope = AvroEnvelope::new(members, target);
+        let envelope = AvroEnvelope::new(members, target, registry);
         let envelope = envelope.map_err(|error| problems.error(keys::FORMAT.name, error)).ok()?;
         let framing = Framing::Avro { schema: envelope.schema.clone() };
-        return Some(documents(envelope, framing, target));
+        return Some((Box::new(envelope), framing));
     }
     let payload = match config.choice(&keys::PAYLOAD) {
         _ if !field && !merge => Payload::Base64,
@@ -110,17 +207,9 @@ fn plan_documents(
         );
     }
     Some(match field {
-        true => documents(BarePayload(payload), Framing::Lines, target),
-        false => documents(JsonEnvelope::new(members, payload, target), Framing::Lines, target),
+        true => (Box::new(BarePayload(payload)), Framing::Lines),
+        false => (Box::new(JsonEnvelope::new(members, payload, target)), Framing::Lines),
     })
-}
-
-fn documents(
-    document: impl Document + 'static,
-    framing: Framing,
-    target: Target,
-) -> Arc<dyn Encoder> {
-    Arc::new(Documents { document, framing, keyed: target.medium == Medium::Kafka })
 }
 
 /// Whether `key` is present. Blank is a value here: it names a value that is itself the payload.

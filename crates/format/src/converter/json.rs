@@ -2,46 +2,113 @@
 
 use offtake_core::shape::{Part, StructShape};
 use offtake_core::{Partition, Record};
+use offtake_java::number;
 
-use super::MESSAGE_FIELD;
-use crate::envelope::{Hole, JsonEnvelope, Payload};
+use crate::data::{self, Datum, MESSAGE_FIELD, Type, Value};
+use crate::envelope::{Hole, JsonEnvelope};
+use crate::json::jackson_string;
 use crate::{Document, Unfit, json};
 
-pub fn of_struct(shape: &StructShape, schemas: bool) -> JsonEnvelope {
-    let field = |&(name, part): &(&str, Part)| {
-        let schema = match part {
-            Part::Payload => r#""type":"bytes","optional":true"#,
-            Part::Timestamp => {
-                r#""type":"int64","optional":true,"name":"org.apache.kafka.connect.data.Timestamp","version":1"#
-            }
-            _ => r#""type":"string","optional":true"#,
-        };
-        format!(r#"{{{schema},"field":{}}}"#, json::quoted(name))
-    };
-    let fields = shape.fields.iter().map(field).collect::<Vec<_>>().join(",");
-    let schema = format!(
-        r#"{{"type":"struct","fields":[{fields}],"optional":false,"name":{}}}"#,
-        json::quoted(shape.name)
-    );
-    wrap(schemas.then_some(&schema), |layout| layout.object(shape.fields, Payload::Base64))
-}
-
-/// A bare payload, or a bare key.
-pub fn of_part(part: Part, schemas: bool) -> JsonEnvelope {
-    let schema = match part {
-        Part::Payload => r#"{"type":"bytes","optional":false}"#,
-        _ => r#"{"type":"string","optional":true}"#,
-    };
-    wrap(schemas.then_some(schema), |layout| layout.hole(Hole::Part(part)))
-}
-
-fn wrap(schema: Option<&str>, payload: impl FnOnce(&mut JsonEnvelope)) -> JsonEnvelope {
-    let mut layout = JsonEnvelope::default();
-    if let Some(schema) = schema {
-        layout.text(&format!(r#"{{"schema":{schema},"payload":"#));
+pub fn write(datum: &Datum, schemas: bool, out: &mut Vec<u8>) -> Result<(), Unfit> {
+    if schemas {
+        open_envelope(datum, out);
     }
-    payload(&mut layout);
-    if schema.is_some() {
+    write_value(datum, out)?;
+    out.extend(schemas.then_some(b'}'));
+    Ok(())
+}
+
+fn open_envelope(datum: &Datum, out: &mut Vec<u8>) {
+    out.extend_from_slice(br#"{"schema":"#);
+    open_schema(datum, out);
+    out.extend_from_slice(br#"},"payload":"#);
+}
+
+/// All but the closing brace, before which a struct's member adds its name.
+fn open_schema(datum: &Datum, out: &mut Vec<u8>) {
+    out.extend_from_slice(br#"{"type":"#);
+    let kind = match datum.kind {
+        Type::Float32 => "float",
+        Type::Float64 => "double",
+        other => other.name(),
+    };
+    jackson_string(kind, out);
+    if let Value::Struct(fields) = &datum.value {
+        out.extend_from_slice(br#","fields":["#);
+        for (index, (name, field)) in fields.iter().enumerate() {
+            out.extend((index > 0).then_some(b','));
+            open_schema(field, out);
+            out.extend_from_slice(br#","field":"#);
+            jackson_string(name, out);
+            out.push(b'}');
+        }
+        out.push(b']');
+    }
+    out.extend_from_slice(br#","optional":"#);
+    write_flag(datum.optional, out);
+    if let Some(name) = datum.name {
+        out.extend_from_slice(br#","name":"#);
+        jackson_string(name, out);
+    }
+    if let Some(version) = datum.version {
+        out.extend_from_slice(br#","version":"#);
+        json::integer(version, out);
+    }
+}
+
+fn write_value(datum: &Datum, out: &mut Vec<u8>) -> Result<(), Unfit> {
+    datum.check()?;
+    match &datum.value {
+        Value::Null => out.extend_from_slice(b"null"),
+        Value::Int(number) => json::integer(*number, out),
+        Value::Float32(number) => write_float(&number::to_string(number), number.is_finite(), out),
+        Value::Float64(number) => write_float(&number::to_string(number), number.is_finite(), out),
+        Value::Boolean(flag) => write_flag(*flag, out),
+        Value::String(text) => jackson_string(text, out),
+        Value::Bytes(bytes) => json::base64(bytes, out),
+        Value::Instant(millis) => json::integer(datum.number_for(*millis), out),
+        Value::Struct(fields) => {
+            out.push(b'{');
+            for (index, (name, field)) in fields.iter().enumerate() {
+                out.extend((index > 0).then_some(b','));
+                jackson_string(name, out);
+                out.push(b':');
+                write_value(field, out)?;
+            }
+            out.push(b'}');
+        }
+    }
+    Ok(())
+}
+
+fn write_flag(flag: bool, out: &mut Vec<u8>) {
+    out.extend_from_slice(if flag { b"true" } else { b"false" });
+}
+
+fn write_float(text: &str, is_finite: bool, out: &mut Vec<u8>) {
+    match is_finite {
+        true => out.extend_from_slice(text.as_bytes()),
+        false => jackson_string(text, out),
+    }
+}
+
+/// The direct form, for a struct of this shape or else for the bare `part`.
+pub fn layout(shape: Option<&StructShape>, part: Part, schemas: bool) -> JsonEnvelope {
+    let hole = |part| match part {
+        Part::Payload | Part::Timestamp => Hole::Part(part),
+        text => Hole::JacksonText(text),
+    };
+    let mut layout = JsonEnvelope::default();
+    if schemas {
+        let mut opening = Vec::new();
+        data::with_sample(shape, part, |sample| open_envelope(sample, &mut opening));
+        layout.text(&String::from_utf8_lossy(&opening));
+    }
+    match shape {
+        Some(shape) => layout.object(shape.fields, hole),
+        None => layout.hole(hole(part)),
+    }
+    if schemas {
         layout.text("}");
     }
     layout
@@ -56,22 +123,22 @@ impl Document for OfAttributes {
     fn write(&self, _: &Partition, record: &Record, out: &mut Vec<u8>) -> Result<(), Unfit> {
         if self.schemas {
             out.extend_from_slice(br#"{"schema":{"type":"struct","fields":[{"type":"bytes","optional":false,"field":"#);
-            json::string(MESSAGE_FIELD, out);
+            jackson_string(MESSAGE_FIELD, out);
             for header in &record.headers {
                 out.extend_from_slice(br#"},{"type":"string","optional":false,"field":"#);
-                json::string(&header.name, out);
+                jackson_string(&header.name, out);
             }
             out.extend_from_slice(br#"}],"optional":false},"payload":"#);
         }
         out.push(b'{');
-        json::string(MESSAGE_FIELD, out);
+        jackson_string(MESSAGE_FIELD, out);
         out.push(b':');
         json::base64(&record.payload, out);
         for header in &record.headers {
             out.push(b',');
-            json::string(&header.name, out);
+            jackson_string(&header.name, out);
             out.push(b':');
-            json::string(&String::from_utf8_lossy(&header.value), out);
+            jackson_string(&String::from_utf8_lossy(&header.value), out);
         }
         out.extend_from_slice(if self.schemas { b"}}" } else { b"}" });
         Ok(())

@@ -1,0 +1,132 @@
+//! Converters applied straight to a typed record, with no tree in between.
+
+use offtake_core::config::Problems;
+use offtake_core::shape::{Part, Shape, StructShape};
+use offtake_core::{Message, Messages, Partition, Record};
+
+use super::string::Charset;
+use super::{Converter, Converters, json, string};
+use crate::data::{Side, check_attributes};
+use crate::envelope::{BarePayload, Payload};
+use crate::{Document, Encoder, Unfit, keys};
+
+pub struct Direct {
+    key: Box<dyn Document>,
+    /// Most converters turn a null key into a Kafka null; JSON writes `null`.
+    writes_null_key: bool,
+    value: Box<dyn Document>,
+    /// What writes the value of a record whose headers are folded into it.
+    attributed_value: Option<Box<dyn Document>>,
+}
+
+impl Direct {
+    /// `None` if a converter has no direct form. `otherwise` writes a value that has no converter.
+    pub fn new(
+        converters: &Converters,
+        shape: Shape,
+        otherwise: impl Document + 'static,
+    ) -> Option<Self> {
+        let Converters { key, value, header } = converters;
+        if !matches!(header, Converter::SimpleHeader | Converter::String(Charset::Utf8)) {
+            return None;
+        }
+        let (key_struct, value_struct) = match shape {
+            Shape::Structs { key, value } => (Some(key), Some(value)),
+            Shape::Payload | Shape::PayloadOrAttributes => (None, None),
+        };
+        Some(Self {
+            writes_null_key: matches!(key, Some(Converter::Json { .. }))
+                || key.is_some() && key_struct.is_some(),
+            key: match key {
+                Some(converter) => document(converter, key_struct, Part::Key)?,
+                None => Box::new(string::OfPart(Part::Key)),
+            },
+            value: match value {
+                Some(converter) => document(converter, value_struct, Part::Payload)?,
+                None => Box::new(otherwise),
+            },
+            attributed_value: value
+                .as_ref()
+                .filter(|_| shape == Shape::PayloadOrAttributes)
+                .map(of_attributes),
+        })
+    }
+
+    /// Reports a converter that can write no record of this source as it comes.
+    pub fn check(converter: Option<&Converter>, side: Side, shape: Shape, problems: &mut Problems) {
+        match (converter, side, shape) {
+            (Some(Converter::ByteArray), Side::Key, _) => problems.error(
+                keys::KEY_CONVERTER.name,
+                "is ByteArrayConverter, which takes only bytes, and this source's keys are not; \
+                 set the connector's key.converter to StringConverter or JsonConverter",
+            ),
+            (Some(Converter::ByteArray), Side::Value, Shape::Structs { .. }) => problems.error(
+                keys::VALUE_CONVERTER.name,
+                "is ByteArrayConverter, which takes only bytes, and this source's values are structs; \
+                 for the bare payload use ExtractField$Value, or output.value.field with output.payload=bytes",
+            ),
+            _ => {}
+        }
+    }
+}
+
+/// For a struct of this shape, or else for the bare `part`.
+fn document(
+    converter: &Converter,
+    shape: Option<&'static StructShape>,
+    part: Part,
+) -> Option<Box<dyn Document>> {
+    Some(match (converter, shape) {
+        (Converter::Json { schemas }, _) => Box::new(json::layout(shape, part, *schemas)),
+        (Converter::String(Charset::Utf8), Some(shape)) => Box::new(string::OfStruct(shape)),
+        (Converter::String(Charset::Utf8), None) => Box::new(string::OfPart(part)),
+        (Converter::ByteArray, None) if part == Part::Payload => {
+            Box::new(BarePayload(Payload::Bytes))
+        }
+        (Converter::Avro(avro), _) => Box::new(avro.layout(shape, part).ok()?),
+        _ => return None,
+    })
+}
+
+fn of_attributes(converter: &Converter) -> Box<dyn Document> {
+    match converter {
+        Converter::Json { schemas } => Box::new(json::OfAttributes { schemas: *schemas }),
+        Converter::String(_) => Box::new(string::OfAttributes),
+        Converter::Avro(avro) => Box::new(super::avro::OfAttributes(avro.clone())),
+        _ => Box::new(NotBytes),
+    }
+}
+
+impl Encoder for Direct {
+    fn encode(
+        &self,
+        partition: &Partition,
+        record: &Record,
+        index: usize,
+        out: &mut Messages,
+    ) -> Result<(), Unfit> {
+        let mut message = Message::of(record, index);
+        if record.key.is_some() || self.writes_null_key {
+            message.key = Some(out.span(|out| self.key.write(partition, record, out))?);
+        }
+        let mut value = &self.value;
+        if let Some(attributed) =
+            self.attributed_value.as_ref().filter(|_| !record.headers.is_empty())
+        {
+            check_attributes(record)?;
+            value = attributed;
+            message.headers = Some(Vec::new());
+        }
+        message.value = Some(out.span(|out| value.write(partition, record, out))?);
+        out.list.push(message);
+        Ok(())
+    }
+}
+
+struct NotBytes;
+
+impl Document for NotBytes {
+    fn write(&self, _: &Partition, _: &Record, _: &mut Vec<u8>) -> Result<(), Unfit> {
+        Err("its attributes make its value a struct, which ByteArrayConverter cannot write; set kafka.record.headers=true".into())
+    }
+}

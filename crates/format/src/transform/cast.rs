@@ -1,0 +1,117 @@
+//! `Cast`, with Java's rules for narrowing numbers.
+
+use offtake_core::config::{Config, Key, Problems, split_list};
+use offtake_java::number;
+
+use super::{Settings, Transform, parsed};
+use crate::Unfit;
+use crate::converter::text;
+use crate::data::{DATE, Datum, Side, SourceRecord, TIME, TIMESTAMP, Type, Value};
+
+const SPEC: Key = Key::list("spec", "One type, or pairs written as field:type.").required();
+const TARGETS: [Type; 8] = [
+    Type::Int8,
+    Type::Int16,
+    Type::Int32,
+    Type::Int64,
+    Type::Float32,
+    Type::Float64,
+    Type::Boolean,
+    Type::String,
+];
+
+pub enum Cast {
+    Whole(Type),
+    Fields(Vec<(String, Type)>),
+}
+
+impl Settings for Cast {
+    const KEYS: &[Key] = &[SPEC];
+
+    fn read(config: &Config, problems: &mut Problems) -> Option<Self> {
+        let target = |name: &str| {
+            TARGETS.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(name.trim()))
+        };
+        let pair = |text: &str| {
+            let (field, kind) = text.split_once(':')?;
+            Some((field.trim().to_owned(), target(kind)?))
+        };
+        let types = TARGETS.map(Type::name).join(", ");
+        let allowed = format!("one type, or field:type pairs; the types are {types}");
+        parsed(config, &SPEC, &allowed, problems, |spec| match target(spec) {
+            Some(kind) => Some(Self::Whole(kind)),
+            None => split_list(spec).into_iter().map(pair).collect::<Option<_>>().map(Self::Fields),
+        })
+    }
+}
+
+impl Transform for Cast {
+    fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, side: Side) -> Result<(), Unfit> {
+        let datum = record.side(side);
+        match self {
+            _ if datum.is_null() => {}
+            Self::Whole(kind) => (datum.value, datum.kind) = (cast(datum, *kind)?, *kind),
+            Self::Fields(casts) => {
+                for (name, field) in datum.fields()? {
+                    if let Some((_, kind)) = casts.iter().rfind(|(own, _)| own == name) {
+                        let value =
+                            cast(field, *kind).map_err(|cause| format!("{name}: {cause}"))?;
+                        *field = Datum::required(*kind, value).optional(field.optional);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn cast<'a>(datum: &Datum<'a>, to: Type) -> Result<Value<'a>, Unfit> {
+    let value = match &datum.value {
+        Value::Null => Some(Value::Null),
+        value if to == Type::String => Some(Value::String(text(value)?)),
+        Value::Int(number) => Some(wrap(*number, to)),
+        Value::Boolean(flag) => Some(wrap(i64::from(*flag), to)),
+        Value::Instant(millis) if matches!(datum.name, Some(TIMESTAMP | DATE | TIME)) => {
+            Some(wrap(datum.number_for(*millis), to))
+        }
+        Value::Float32(number) => Some(truncate(f64::from(*number), to)),
+        Value::Float64(number) => Some(truncate(*number, to)),
+        Value::String(text) => parse(text, to),
+        _ => None,
+    };
+    value.ok_or_else(|| format!("this {} cannot become {}", datum.kind.name(), to.name()))
+}
+
+/// A whole number as another type, keeping its low bits.
+pub fn wrap(number: i64, to: Type) -> Value<'static> {
+    match to {
+        Type::Int8 => Value::Int((number as i8).into()),
+        Type::Int16 => Value::Int((number as i16).into()),
+        Type::Int32 => Value::Int((number as i32).into()),
+        Type::Float32 => Value::Float32(number as f32),
+        Type::Float64 => Value::Float64(number as f64),
+        Type::Boolean => Value::Boolean(number != 0),
+        _ => Value::Int(number),
+    }
+}
+
+fn truncate(number: f64, to: Type) -> Value<'static> {
+    match to {
+        Type::Float32 => Value::Float32(number as f32),
+        Type::Float64 => Value::Float64(number),
+        Type::Int64 | Type::Boolean => wrap(number as i64, to),
+        _ => wrap((number as i32).into(), to),
+    }
+}
+
+fn parse(text: &str, to: Type) -> Option<Value<'static>> {
+    match to {
+        Type::Boolean => Some(Value::Boolean(text.eq_ignore_ascii_case("true"))),
+        Type::Float32 => number::parse(text).map(Value::Float32),
+        Type::Float64 => number::parse(text).map(Value::Float64),
+        _ => {
+            let number = text.parse().ok()?;
+            Some(Value::Int(number)).filter(|value| *value == wrap(number, to))
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! The conditions under which a transform applies.
+
+use offtake_core::config::{self, Config, Key, Problems};
+use offtake_java::Pattern;
+
+use super::{JAVA_PATTERN, TYPE, parsed};
+use crate::Unfit;
+use crate::classes::{self, PLUGIN_VERSION, PREDICATE};
+use crate::data::SourceRecord;
+
+const NAME: Key = Key::text("name", "The header's name.").required();
+const PATTERN: Key = Key::text("pattern", "What the whole topic name must match.").required();
+
+#[derive(Clone)]
+pub enum Predicate {
+    HasHeaderKey(String),
+    RecordIsTombstone,
+    TopicNameMatches(Box<Pattern>),
+}
+
+impl Predicate {
+    pub fn read(config: &Config, problems: &mut Problems) -> Option<Self> {
+        let (predicate, key) = match classes::chosen(config, &TYPE, PREDICATE, problems)? {
+            "HasHeaderKey" => (config.string(&NAME).map(Self::HasHeaderKey), Some(&NAME)),
+            "TopicNameMatches" => {
+                let pattern = parsed(config, &PATTERN, JAVA_PATTERN, problems, Pattern::new);
+                (pattern.map(Box::new).map(Self::TopicNameMatches), Some(&PATTERN))
+            }
+            _ => (Some(Self::RecordIsTombstone), None),
+        };
+        let keys: Vec<_> = key.into_iter().chain([&TYPE, &PLUGIN_VERSION]).collect();
+        config::check(config, &keys, problems);
+        predicate
+    }
+
+    pub fn test(&self, record: &SourceRecord) -> Result<bool, Unfit> {
+        match self {
+            Self::HasHeaderKey(name) => Ok(record.headers.iter().any(|(own, _)| own == name)),
+            Self::RecordIsTombstone => Ok(record.value.is_null()),
+            Self::TopicNameMatches(pattern) => pattern.matches(&record.topic),
+        }
+    }
+}
