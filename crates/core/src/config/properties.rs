@@ -7,7 +7,8 @@ pub fn parse(text: &str) -> Result<Vec<(String, String)>, String> {
     let mut lines = text.split(['\n', '\r']).map(|line| line.trim_start_matches(is_blank)).zip(1..);
     let mut entries = Vec::new();
     while let Some((first, number)) = lines.next() {
-        if first.is_empty() || first.starts_with(['#', '!']) {
+        // A lone backslash continues nothing, so a comment may still follow it.
+        if matches!(first, "" | "\\") || first.starts_with(['#', '!']) {
             continue;
         }
         let mut line = first.to_owned();

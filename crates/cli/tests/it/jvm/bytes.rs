@@ -25,7 +25,12 @@ const ATTRIBUTES: &[&[(&str, &str)]] = &[
     &[("k", AWKWARD)],
     &[("k", "-7")],
     &[("k", "ключ"), ("n", "300"), ("odd 😀", AWKWARD), ("when", "2021-03-04T05:06:07.089+02:00")],
-    &[("k", "40000"), ("n", "-1.5e10"), ("when", "1999-14-35T25:61:00.123456Z and more")],
+    &[
+        ("k", "40000"),
+        ("n", "-3.2e7"),
+        ("vast", "1.5e10"),
+        ("when", "1999-14-35T25:61:00.123456Z and more"),
+    ],
     &[("n", "TRUE"), ("when", "Thu, 4 mar 21 12:06 AM GMT-03:30")],
     &[("k", "+12"), ("n", " 0.00025f"), ("when", "20240229235959")],
     &[("k", "a"), ("n", "NaN"), ("when", "soon")],
@@ -189,7 +194,7 @@ async fn every_converter_and_transform_gives_the_jvms_bytes() {
     let (our_files, jvm_files) = (files("ours"), files("jvm"));
 
     let arguments: Vec<_> = our_files.iter().map(String::as_str).chain(["w.properties"]).collect();
-    let log = sandbox.catch_up(&arguments).await.success().stderr;
+    sandbox.catch_up(&arguments).await.success();
     let ours = tokio::task::block_in_place(|| read_all(&run));
     std::fs::remove_file(sandbox.path("offsets")).unwrap();
 
@@ -224,7 +229,7 @@ async fn every_converter_and_transform_gives_the_jvms_bytes() {
             Vec::from_iter(all.iter().filter(|seen| seen.0.contains(&topic_of(index))).cloned())
         };
         let (ours, theirs) = (of_case(&ours), of_case(&theirs));
-        assert_eq!(ours.is_empty(), case.is_refused(), "{}\n{log}", case.title);
+        assert_eq!(ours.is_empty(), case.is_refused(), "{}", case.title);
         if ours != theirs {
             let only = |a: &[Seen], b: &[Seen]| a.iter().find(|seen| !b.contains(seen)).cloned();
             report += &format!(
