@@ -152,7 +152,7 @@ impl<'a> Datum<'a> {
 
     /// The number that stands for an instant under its schema: days for a Date, else milliseconds.
     pub fn number_for(&self, millis: i64) -> i64 {
-        if self.name == Some(DATE) { millis / DAY } else { millis }
+        if self.name == Some(DATE) { ((millis / DAY) as i32).into() } else { millis }
     }
 
     /// Converters that read the schema refuse a value that it does not describe.

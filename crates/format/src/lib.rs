@@ -18,7 +18,7 @@ use offtake_core::{Framing, Message, Messages, Partition, Record};
 pub use avro::envelope_schema;
 pub use classes::CLASSES;
 pub use json::MAX_DEPTH;
-pub use plan::{Target, check_worker, plan, refuse_transforms, uses_converters};
+pub use plan::{Target, check_worker, plan, uses_converters};
 
 /// Why a record cannot be encoded. It never quotes the payload.
 pub type Unfit = String;

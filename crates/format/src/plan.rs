@@ -36,15 +36,6 @@ pub fn uses_converters(config: &Config, worker: &Config, medium: Medium) -> bool
         && [config, worker].iter().any(names_one)
 }
 
-/// For encoders other than this crate's, which would otherwise ignore transforms in silence.
-pub fn refuse_transforms(config: &Config, problems: &mut Problems) {
-    if !config.list(&keys::TRANSFORM_LIST).is_empty() {
-        let message =
-            "is not supported here. Transforms apply only to Kafka, and not beside input.format";
-        problems.error(keys::TRANSFORM_LIST.name, message);
-    }
-}
-
 pub fn plan(
     config: &Config,
     worker: &Config,
@@ -85,11 +76,14 @@ fn output_key(config: &Config) -> Option<&'static Key> {
 }
 
 fn plan_transforms(config: &Config, target: Target, problems: &mut Problems) -> Option<Chain> {
+    let chain = Chain::plan(config, problems);
+    config.list(&keys::TRANSFORM_LIST).first()?;
     if target.medium != Medium::Kafka {
-        refuse_transforms(config, problems);
+        let message = "Transforms apply only to Kafka; remove them, or change destination.type";
+        problems.error(keys::TRANSFORM_LIST.name, format!("is not supported here. {message}"));
         return None;
     }
-    Some(Chain::plan(config, problems)).filter(|_| config.is_set(&keys::TRANSFORM_LIST))
+    Some(chain)
 }
 
 fn report_unused_converters(config: &Config, problems: &mut Problems) -> Converters {

@@ -7,6 +7,15 @@ use super::{JAVA_DATE, JAVA_PATTERN, Settings, Transform, parsed, text_or_blank}
 use crate::Unfit;
 use crate::data::{Side, SourceRecord};
 
+/// Whether the name is legal is the broker's to say, but these two cannot even be sent.
+fn route(topic: String, record: &mut SourceRecord) -> Result<(), Unfit> {
+    if topic.is_empty() || topic.contains('\0') {
+        return Err(format!("{topic:?} cannot be a topic's name"));
+    }
+    record.topic = topic.into();
+    Ok(())
+}
+
 const REGEX: Key = Key::text("regex", "What the whole topic name must match.").required();
 const REPLACEMENT: Key =
     Key::text("replacement", "The new name, with `$1` for a group.").required();
@@ -28,7 +37,7 @@ impl Settings for RegexRouter {
 impl Transform for RegexRouter {
     fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, _: Side) -> Result<(), Unfit> {
         if self.0.matches(&record.topic)? {
-            record.topic = self.0.replace_first(&record.topic, &self.1)?.into();
+            return route(self.0.replace_first(&record.topic, &self.1)?, record);
         }
         Ok(())
     }
@@ -59,9 +68,7 @@ impl Transform for TimestampRouter {
     fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, _: Side) -> Result<(), Unfit> {
         let time = record.timestamp.and_then(|millis| self.time.format(millis));
         let time = time.ok_or("the record has no usable timestamp")?;
-        let topic = self.topic.replace("${topic}", &record.topic).replace("${timestamp}", &time);
-        record.topic = topic.into();
-        Ok(())
+        route(self.topic.replace("${topic}", &record.topic).replace("${timestamp}", &time), record)
     }
 
     fn rewrites(&self, _: Side) -> Option<Side> {

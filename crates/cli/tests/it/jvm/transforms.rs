@@ -59,6 +59,28 @@ async fn a_record_that_a_transform_cannot_take_is_named_and_not_passed() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs kafka"]
+async fn a_route_to_an_impossible_topic_fails_the_task_and_commits_nothing() {
+    let (stream, topic) = (Stream::local(1).await, Topic::shared(1).await);
+    stream.put("k", b"{}").await;
+    for (name, cause) in [
+        ("$1", "cannot be a topic's name"),
+        ("a\0", "cannot be a topic's name"),
+        ("a/b", "topic a/b"),
+    ] {
+        let route = json!({
+            "transforms": "r",
+            "transforms.r.type": "RegexRouter",
+            "transforms.r.regex": "().*",
+            "transforms.r.replacement": name,
+        });
+        let sandbox = with_kafka(stream.connector(route), &topic, "");
+        sandbox.catch_up(TO_KAFKA).await.failure(1, &[cause]);
+        assert_eq!(sandbox.offsets().await, [] as [Value; 0]);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_transform_that_cannot_be_honoured_is_refused_with_the_way_out() {
     let topic = Topic { servers: NOWHERE.into(), name: "t".into(), partitions: 1 };
     let stream = Stream::existing(&format!("http://{NOWHERE}"), "s");
