@@ -193,8 +193,10 @@ async fn every_converter_and_transform_gives_the_jvms_bytes() {
         |folder| (0..cases.len()).map(|index| format!("{folder}/{index}.json")).collect::<Vec<_>>();
     let (our_files, jvm_files) = (files("ours"), files("jvm"));
 
-    let arguments: Vec<_> = our_files.iter().map(String::as_str).chain(["w.properties"]).collect();
-    sandbox.catch_up(&arguments).await.success();
+    // So many subscriptions start at once that a short silence proves nothing.
+    let mut arguments = vec!["standalone", "--until-idle", "--idle-timeout", "6s", "w.properties"];
+    arguments.extend(our_files.iter().map(String::as_str));
+    sandbox.run(&arguments).await.success();
     let ours = tokio::task::block_in_place(|| read_all(&run));
     std::fs::remove_file(sandbox.path("offsets")).unwrap();
 
