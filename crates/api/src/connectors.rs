@@ -42,23 +42,11 @@ pub async fn create(Ready(herder): Ready, Body(mut body): Body) -> Reply<Respons
             "The body must have a \"name\", and the settings in a \"config\" object",
         ));
     };
-    let target = match body
-        .get("initial_state")
-        .filter(|state| !state.is_null())
-        .map(|state| state.as_str().map(str::to_uppercase))
-    {
-        None => None,
-        Some(state) => Some(match state.as_deref() {
-            Some("RUNNING") => Target::Started,
-            Some("PAUSED") => Target::Paused,
-            Some("STOPPED") => Target::Stopped,
-            _ => {
-                return Err(Failure::bad_request(
-                    "initial_state must be RUNNING, PAUSED or STOPPED",
-                ));
-            }
-        }),
-    };
+    let unknown = || Failure::bad_request("initial_state must be RUNNING, PAUSED or STOPPED");
+    let state = body.get("initial_state").filter(|state| !state.is_null());
+    let target = state
+        .map(|state| state.as_str().and_then(Target::initial).ok_or_else(unknown))
+        .transpose()?;
     herder.create(&name, named(&name, Body(config).config()?)?, target).await?;
     created(&herder, &name)
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use offtake_api::{Api, Listeners, Loggers};
-use offtake_core::cluster::Target;
+use offtake_core::cluster::Cluster;
 use offtake_core::config::{Config, Problems};
 use offtake_core::{MemoryStore, OffsetStore};
 use offtake_kafka::{Connection, KafkaCluster, TopicStores};
@@ -34,11 +34,9 @@ pub async fn standalone(command: Standalone, state_dir: &Path, loggers: Loggers)
         &command.files,
         elsewhere || TopicStores::is_chosen(&Config::default(), &planner.worker),
     )?;
-    let files = connectors.into_iter().map(|(config, _)| (config, Target::Started)).collect();
+    let files = connectors.into_iter().map(|(config, _)| config).collect();
     let cluster = Solo::open(state_dir, listeners.worker_id.clone(), files)?;
-    if !listeners.is_serving()
-        && offtake_core::cluster::Cluster::view(&cluster).borrow().connectors.is_empty()
-    {
+    if !listeners.is_serving() && cluster.view().borrow().connectors.is_empty() {
         return Err(Failure::Usage("no connector to run, and no REST API to create one; name a file that sets connector.class".into()));
     }
     let own_store = match TopicStores::of_worker(&planner.worker)? {
@@ -111,7 +109,7 @@ fn load_distributed(file: PathBuf) -> Outcome<Planner> {
 fn setup(
     planner: Planner,
     trusted: std::collections::BTreeSet<(String, u64)>,
-    cluster: Arc<dyn offtake_core::cluster::Cluster>,
+    cluster: Arc<dyn Cluster>,
     own_store: Arc<dyn OffsetStore>,
 ) -> Setup {
     Setup {

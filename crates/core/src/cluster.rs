@@ -63,6 +63,18 @@ pub enum Target {
     Stopped,
 }
 
+impl Target {
+    /// Reads an `initial_state`.
+    pub fn initial(state: &str) -> Option<Self> {
+        match state.trim().to_uppercase().as_str() {
+            "RUNNING" => Some(Self::Started),
+            "PAUSED" => Some(Self::Paused),
+            "STOPPED" => Some(Self::Stopped),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum State {

@@ -80,8 +80,7 @@ pub fn from_json(text: &str, problems: &mut Problems) -> Result<Config, String> 
             ("name", _) => {
                 problems.error(member, "differs from the name inside \"config\"; keep one")
             }
-            ("initial_state", state) if state.eq_ignore_ascii_case("running") => {}
-            ("initial_state", _) => problems.error(member, "can only be RUNNING in a file"),
+            ("initial_state", state) => config.set(keys::INITIAL_STATE.name, state),
             _ => problems.error(member, "stands outside \"config\"; move it inside"),
         }
     }

@@ -39,7 +39,15 @@ pub const EXACTLY_ONCE_SUPPORT: Key = Key::choice(
 )
 .or("requested");
 
+pub const INITIAL_STATE: Key = Key::choice(
+    "initial_state",
+    &["RUNNING", "PAUSED", "STOPPED"],
+    "The state in which a file's connector starts.",
+)
+.or("RUNNING");
+
 pub const CONNECTOR: &[Key] = &[
+    INITIAL_STATE,
     NAME,
     CLASS,
     TASKS,

@@ -105,7 +105,7 @@ impl Report<'_> {
             };
             self.set((name.clone(), None), state, trace, 0);
         }
-        for (key @ (name, task), _) in &view.statuses {
+        for key @ (name, task) in view.statuses.keys() {
             let is_gone = match task {
                 Some(id) => {
                     *id >= hosting.task_count(name, view)

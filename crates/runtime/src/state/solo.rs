@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, watch};
 
 use super::{read_versioned, write_versioned};
+use crate::keys::INITIAL_STATE;
 
 const FILE: &str = "connectors.json";
 const VERSION: u32 = 1;
@@ -55,7 +56,7 @@ pub fn stored_connectors(folder: &Path) -> Result<Vec<Config>> {
 
 impl Solo {
     /// A file's connector takes the place of a stored one of the same name.
-    pub fn open(folder: &Path, worker_id: String, files: Vec<(Config, Target)>) -> Result<Self> {
+    pub fn open(folder: &Path, worker_id: String, files: Vec<Config>) -> Result<Self> {
         let me = Member { id: worker_id.clone(), worker_id };
         let path = folder.join(FILE);
         let stored: Stored = read_versioned(&path, VERSION)?.unwrap_or_default();
@@ -76,7 +77,12 @@ impl Solo {
         for connector in stored.connectors.values() {
             add(connector.config.clone().into_iter().collect(), connector.target, 0);
         }
-        let from_files = files.into_iter().map(|(config, target)| add(config, target, 1)).collect();
+        let add_file = |mut config: Config| {
+            let target = Target::initial(config.choice(&INITIAL_STATE)).unwrap_or_default();
+            config.remove(INITIAL_STATE.name);
+            add(config, target, 1)
+        };
+        let from_files = files.into_iter().map(add_file).collect();
         let ledger = Arc::new(Mutex::new(Ledger { stored, position: 1 }));
         Ok(Self { me, path, view: watch::Sender::new(view), ledger, from_files })
     }

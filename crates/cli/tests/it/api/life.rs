@@ -18,8 +18,9 @@ fn printing(stream: &Stream) -> Value {
 async fn connectors_and_their_states_survive_a_restart_but_those_of_files_are_not_kept() {
     let stream = Stream::local(2).await;
     let quiet = Stream::local(1).await;
-    let sandbox = with_connector(&printing(&quiet));
+    let sandbox = with_connector(&json!({"config": printing(&quiet), "initial_state": "stopped"}));
     let (mut worker, rest) = serving(&sandbox, ALONE).await;
+    rest.until_state("c", "STOPPED", 0).await;
     rest.create("orders", printing(&stream)).await;
     stream.put_orders(0..50).await;
     worker.until_printed(50).await;

@@ -308,5 +308,17 @@ async fn both_workers_give_the_same_status_codes_and_body_shapes() {
         )
     };
     let differences: Vec<_> = differing.map(describe).collect();
-    assert!(differences.is_empty(), "{}", differences.join("\n"));
+    // The JVM trips over these mistakes of the caller's, and we name them. docs/migration.md lists them.
+    let validate = format!("PUT /connector-plugins/{CLASS}/config/validate");
+    let deliberate = [
+        ("PUT /connectors/x/stop", 404),
+        ("POST /connectors/x/restart", 404),
+        ("POST /connectors/x/tasks/0/restart", 404),
+        ("POST /connectors", 400),
+        (&validate, 400),
+    ];
+    assert_eq!(
+        differences,
+        deliberate.map(|(line, ours)| format!("{line}: ours {ours} {{}}, theirs 500 {{}}"))
+    );
 }

@@ -19,7 +19,7 @@ const STAGES: u64 = 8;
 /// A share of the orders arrives just before each fault, so that it strikes records in flight.
 async fn ordeal(broker: &mut Private, worker: &str, destination: Value) -> Cluster {
     let stream = Stream::create(&services::address("kinesalite"), &unique("stream"), 4).await;
-    let mut cluster = Cluster::new(broker.address(), worker);
+    let mut cluster = super::cluster(broker.address(), worker);
     cluster.grow_to(3).await;
     let source = json!({"output.value.field": "data", "tasks.max": 4, "kinesis.record.limit": 500});
     cluster.rest(0).create("c", stream.connector(merged(source, destination))).await;

@@ -46,8 +46,8 @@ impl JvmWorker {
             rest: Rest::new(&format!("http://127.0.0.1:{port}")),
         };
         until("the JVM worker", async || {
-            worker.process.try_wait().unwrap().map_or(true, |status| panic!("it ended: {status}"))
-                && worker.rest.is_healthy().await
+            assert_eq!(worker.process.try_wait().unwrap(), None, "the JVM worker ended");
+            worker.rest.is_healthy().await
         })
         .await;
         worker
@@ -82,7 +82,7 @@ async fn hand_over_and_back(mode: &str) {
         Stream::create(&services::address("kinesis"), &unique("stream"), 4).await,
         Topic::shared(2).await,
     );
-    let mut cluster = Cluster::new(
+    let mut cluster = super::cluster(
         &topic.servers,
         &format!(
             "{mode}\nkey.converter={JSON}\nvalue.converter={JSON}\noffset.flush.interval.ms=500"

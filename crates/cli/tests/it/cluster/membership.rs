@@ -17,7 +17,7 @@ fn to_topic(stream: &Stream, topic: &Topic, tasks: u32) -> serde_json::Value {
 async fn a_clean_rebalance_repeats_nothing_and_leaves_other_tasks_running() {
     let (stream, topic) = (Stream::local(6).await, Topic::shared(1).await);
     stream.put_orders(0..6000).await;
-    let mut cluster = Cluster::new(&topic.servers, "offset.flush.interval.ms=600000");
+    let mut cluster = super::cluster(&topic.servers, "offset.flush.interval.ms=600000");
     cluster.grow_to(2).await;
     cluster.rest(1).create("c", to_topic(&stream, &topic, 6)).await;
     let before = cluster.until_balanced("c", 6).await;
@@ -49,7 +49,7 @@ async fn a_clean_rebalance_repeats_nothing_and_leaves_other_tasks_running() {
 async fn any_worker_takes_any_command_and_the_topics_hold_connects_formats() {
     let (stream, topic) = (Stream::local(1).await, Topic::shared(1).await);
     let sequence = stream.put("k", b"{\"id\":0}").await;
-    let mut cluster = Cluster::new(&topic.servers, "");
+    let mut cluster = super::cluster(&topic.servers, "");
     cluster.grow_to(2).await;
     let (one, other) = (cluster.rest(0), cluster.rest(1));
     one.create("my-orders", to_topic(&stream, &topic, 1)).await;
@@ -102,7 +102,7 @@ async fn unreadable_records_are_skipped_and_foreign_connectors_and_spellings_are
     let (stream, topic) = (Stream::local(1).await, Topic::shared(1).await);
     let first = stream.put("k", b"{\"id\":0}").await;
     let second = stream.put("k", b"{\"id\":1}").await;
-    let mut cluster = Cluster::new(&topic.servers, "");
+    let mut cluster = super::cluster(&topic.servers, "");
     cluster.grow_to(1).await;
     for kind in ["config", "offset", "status"] {
         produce(&cluster.internal(kind), "connector-junk", "not JSON").await;
@@ -142,7 +142,7 @@ async fn internal_topics_that_would_lose_state_are_refused() {
     for (partitions, policy, complaint) in
         [(1, "delete", "set it to compact"), (2, "compact", "exactly one")]
     {
-        let cluster = Cluster::new(&servers, "");
+        let cluster = super::cluster(&servers, "");
         Topic::create(
             &servers,
             &cluster.internal("config").name,
@@ -152,10 +152,14 @@ async fn internal_topics_that_would_lose_state_are_refused() {
         .await;
         cluster.spawn().wait().await.failure(1, &[complaint]);
     }
-    Cluster::new(&servers, "status.storage.replication.factor=3")
+    super::cluster(&servers, "status.storage.replication.factor=3")
         .spawn()
         .wait()
         .await
         .failure(1, &["cannot create topic", "*.storage.*"]);
-    Cluster::new(&servers, "group.id=").spawn().wait().await.failure(2, &["group.id: is required"]);
+    super::cluster(&servers, "group.id=")
+        .spawn()
+        .wait()
+        .await
+        .failure(2, &["group.id: is required"]);
 }
