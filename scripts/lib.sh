@@ -39,9 +39,10 @@ cached() {
   ) 9>"$tool.lock"
 }
 
-# built NAME: builds the workspace and prints the path of that binary. Building it whole keeps the
-# dependencies' features the same as in `cargo test`, so nothing is compiled twice.
+# built NAME [CARGO OPTION...]: builds that binary and prints its path. With no options it builds the
+# whole workspace, which keeps dependencies' features as in `cargo test`, so nothing is compiled twice.
 built() {
-  cargo build --locked --manifest-path "$root/Cargo.toml" --workspace --bin "$1" --message-format json-render-diagnostics |
+  [ $# -gt 1 ] || set -- "$1" --workspace
+  cargo build --locked --manifest-path "$root/Cargo.toml" --bin "$@" --message-format json-render-diagnostics |
     sed -n 's/.*"executable":"\([^"]*\)".*/\1/p'
 }

@@ -4,7 +4,9 @@ mod access;
 mod connectors;
 mod listener;
 mod loggers;
+mod metrics;
 mod offsets;
+mod overview;
 mod plugins;
 mod reply;
 mod settings;
@@ -23,6 +25,7 @@ use serde_json::{Value, json};
 
 pub use crate::listener::Listeners;
 pub use crate::loggers::Loggers;
+pub use crate::overview::{Progress, StatusRow};
 use crate::reply::Failure;
 pub use crate::settings::{Settings, machine_name};
 pub use crate::tls::{KeyStores, ReadKeyStores};
@@ -92,6 +95,8 @@ fn main_routes() -> Router<Arc<Api>> {
         .route("/connector-plugins/{plugin}/config", get(plugins::definitions))
         .route("/connector-plugins/{plugin}/config/validate", put(plugins::validate))
         .route("/offtake/offsets", get(offsets::rows))
+        .route("/offtake/status", get(overview::rows))
+        .route("/metrics", get(metrics::scrape))
 }
 
 fn admin_routes() -> Router<Arc<Api>> {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use axum::Json;
 use axum::extract::{Path, State};
@@ -39,7 +38,7 @@ const LEVELS: [(&str, LevelFilter); 8] = [
 #[derive(Clone, Serialize)]
 struct Logger {
     level: String,
-    last_modified: Option<u128>,
+    last_modified: Option<i64>,
 }
 
 type Apply = Box<dyn Fn(Vec<(String, LevelFilter)>) + Send + Sync>;
@@ -59,8 +58,7 @@ impl Loggers {
     /// Returns the loggers that were set: `name`, and those below it.
     fn set(&self, name: &str, level: &str) -> Vec<String> {
         let mut levels = lock(&self.levels);
-        let last_modified =
-            SystemTime::now().duration_since(UNIX_EPOCH).ok().map(|time| time.as_millis());
+        let last_modified = Some(offtake_core::now_millis());
         let logger = Logger { level: level.to_uppercase(), last_modified };
         let name = if name.eq_ignore_ascii_case(ROOT) { ROOT } else { name };
         if levels.len() < MOST_LOGGERS {

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 
 /// Moves Kinesis, Pub/Sub and S2 streams into Kafka, SQL tables, NATS and files, with Kafka Connect's configs and offsets.
 #[derive(Parser)]
@@ -54,6 +55,12 @@ pub enum Command {
         #[arg(long, value_name = "URL")]
         worker: Option<String>,
     },
+    /// Show the connectors and tasks of a running worker, with their rates, lags and errors
+    #[command(after_help = "Example:\n  offtake status --watch")]
+    Status(crate::status::Args),
+    /// Print a shell's completions
+    #[command(after_help = "Example:\n  source <(offtake completions bash)")]
+    Completions { shell: Shell },
     /// Print every config key, as Markdown
     Reference {
         /// Print a JSON Schema of a connector's config instead
@@ -121,6 +128,12 @@ pub struct Preview {
     /// How long Pub/Sub must be silent before the preview ends short
     #[arg(long, value_name = "TIME", default_value = "3s", value_parser = duration)]
     pub idle_timeout: Duration,
+}
+
+pub fn completions(shell: Shell) -> Vec<u8> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Args::command(), "offtake", &mut script);
+    script
 }
 
 fn duration(text: &str) -> Result<Duration, String> {

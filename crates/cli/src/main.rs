@@ -12,6 +12,7 @@ mod reference;
 mod remote;
 mod signals;
 mod sql;
+mod status;
 mod table;
 mod worker;
 
@@ -32,6 +33,10 @@ async fn main() {
     let outcome = match args.command {
         Command::Standalone(command) => worker::standalone(command, &args.state_dir, loggers).await,
         Command::Distributed(command) => worker::distributed(command, loggers).await,
+        Command::Status(command) => status::run(command).await,
+        Command::Completions { shell } => {
+            exit::print(args::completions(shell)).map_err(Failure::from)
+        }
         Command::Validate { files } => load::validate(&files),
         Command::Preview(command) => preview::run(command).await,
         Command::Reference { json_schema } => {

@@ -17,6 +17,7 @@ use crate::exit::{Failure, Outcome};
 use crate::load::{Loaded, api_settings, load};
 use crate::offsets::Whereabouts;
 use crate::signals::stop_requested;
+use crate::status::show_progress;
 
 pub async fn standalone(command: Standalone, state_dir: &Path, loggers: Loggers) -> Outcome {
     let stop = stop_requested()?;
@@ -52,6 +53,7 @@ pub async fn standalone(command: Standalone, state_dir: &Path, loggers: Loggers)
     api.attach(herder.clone());
     let ran = tokio::select! {
         outcome = herder.idle(), if until_idle.is_some() => outcome,
+        never = show_progress(&herder), if until_idle.is_some() => match never {},
         () = stop => Ok(()),
     };
     let drained = herder.shut_down().await;

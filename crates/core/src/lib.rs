@@ -14,6 +14,7 @@ pub mod config;
 mod destination;
 pub mod entries;
 mod error;
+mod histogram;
 mod message;
 mod monitor;
 mod offset;
@@ -30,6 +31,7 @@ pub use bad_records::*;
 pub use budget::{Budget, Permit};
 pub use destination::*;
 pub use error::{Error, ErrorKind, Result, causes};
+pub use histogram::{Durations, Histogram};
 pub use message::{Message, Messages};
 pub use monitor::{Counter, Monitor};
 pub use offset::{Changes, Checkpoint, Committed, Fields, OffsetRow, Offsets, Slot};
@@ -42,6 +44,11 @@ pub use task::{Alarm, TaskContext};
 /// Locks a mutex even if a panic poisoned it, so that one task's panic does not spread to others.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// This machine's time, in milliseconds since the epoch.
+pub fn now_millis() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64
 }
 
 /// Runs a blocking call off the async workers.

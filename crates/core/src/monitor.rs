@@ -1,9 +1,11 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt::Display;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::{Backoff, Result, lock};
+use crate::{Backoff, Histogram, Result, lock};
+
+const ERRORS_KEPT: usize = 20;
 
 #[derive(Debug, Default)]
 pub struct Counter(AtomicU64);
@@ -27,6 +29,8 @@ pub struct Monitor {
     pub records_out: Counter,
     pub bytes_out: Counter,
     pub steps: Counter,
+    /// From the start of each step's write to its receipt.
+    pub commit_times: Histogram,
     pub skipped: Counter,
     pub retries: Counter,
     pub throttles: Counter,
@@ -35,6 +39,7 @@ pub struct Monitor {
     troubles: Mutex<BTreeMap<String, String>>,
     lag_ms: Mutex<BTreeMap<String, i64>>,
     topics: Mutex<BTreeSet<String>>,
+    errors: Mutex<VecDeque<(i64, String)>>,
 }
 
 impl Monitor {
@@ -45,7 +50,21 @@ impl Monitor {
         let previous = lock(&self.troubles).insert(subject.to_owned(), cause.clone());
         if previous.as_ref() != Some(&cause) {
             tracing::warn!("{subject}: {cause}; retrying");
+            self.remember(format!("{subject}: {cause}"));
         }
+    }
+
+    pub fn remember(&self, error: String) {
+        let mut errors = lock(&self.errors);
+        errors.push_back((crate::now_millis(), error));
+        if errors.len() > ERRORS_KEPT {
+            errors.pop_front();
+        }
+    }
+
+    /// Oldest first, each with its time in epoch milliseconds.
+    pub fn recent_errors(&self) -> Vec<(i64, String)> {
+        lock(&self.errors).iter().cloned().collect()
     }
 
     pub fn recovered(&self, subject: &str) {

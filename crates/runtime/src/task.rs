@@ -85,6 +85,7 @@ pub struct Task {
     pub id: u32,
     pub monitor: Arc<Monitor>,
     pub budget: Budget,
+    pub budget_limit: u32,
     has_claimed: Arc<AtomicBool>,
     paused: watch::Sender<bool>,
     state: watch::Receiver<TaskState>,
@@ -112,6 +113,7 @@ impl Task {
             monitor: Arc::default(),
             has_claimed: Arc::default(),
             budget: Budget::new(plan.budget),
+            budget_limit: plan.budget,
             paused: watch::Sender::new(paused),
             state,
             _stop_on_drop: stop.clone().drop_guard(),
@@ -194,6 +196,7 @@ impl Supervisor {
             Err(error) => tracing::error!("failed: {error}"),
         }
         self.monitor.clear();
+        state.as_ref().err().inspect(|error| self.monitor.remember(error.to_string()));
         self.state.send_replace(state.unwrap_or_else(TaskState::Failed));
     }
 

@@ -1,7 +1,6 @@
 //! Events as the records of Connect's config and status topics.
 
 use std::collections::BTreeMap;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use offtake_core::cluster::{Event, Fencing, Request, Restart, Status, Target};
 use serde::Deserialize;
@@ -105,7 +104,7 @@ pub fn encode(event: Event) -> (Place, Vec<Outgoing>) {
             status(format!("{TASK_STATUS}{name}-{task}"), state.map(|state| json!(state)))
         }
         Event::Topic { connector, topic, task } => {
-            let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
+            let now = offtake_core::now_millis();
             let value = task.map(|task| json!({"topic": {"name": topic, "connector": connector, "task": task, "discoverTimestamp": now}}));
             status(format!("{TOPIC_STATUS}{topic}{TOPIC_SEPARATOR}{connector}"), value)
         }

@@ -1,5 +1,6 @@
 //! Reading and editing a connector's offsets, wherever its destination keeps them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use offtake_core::cluster::Target;
@@ -8,6 +9,7 @@ use tokio::time::timeout;
 
 use super::hosting::Runnable;
 use super::{Herder, Refusal, Verdict, tenure};
+use crate::ConnectorPlan;
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -105,6 +107,10 @@ impl Herder {
         }
         let changes = edit(&runnable, runnable.store.load(name).await?)?;
         Ok(runnable.store.save(name, &changes).await?)
+    }
+
+    pub fn plan(&self, name: &str) -> Verdict<Arc<ConnectorPlan>> {
+        Ok(self.runnable(name)?.plan)
     }
 
     fn runnable(&self, name: &str) -> Verdict<Runnable> {

@@ -3,6 +3,7 @@
 mod life;
 mod parity;
 mod security;
+mod watching;
 
 use offtake_testkit::process::{Process, Sandbox};
 use offtake_testkit::rest::Rest;

@@ -97,3 +97,14 @@ async fn exactly_once_delivers_each_record_once_and_in_order() {
 async fn at_least_once_loses_nothing() {
     into_kafka("").await.assert_at_least_once();
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs kafka, kinesalite and postgres"]
+async fn postgresql_gets_each_record_once_and_in_order() {
+    let (mut broker, mut table) =
+        (Private::start("kafka").await, super::destinations::Table::create().await);
+    let mut cluster = ordeal(&mut broker, "", table.destination()).await;
+    table.until_holding(TOTAL).await;
+    cluster.stop_all().await;
+    Audit::of(0..TOTAL, table.order_ids().await).assert_exactly_once();
+}

@@ -1,5 +1,6 @@
 //! Distributed workers, and exactly-once delivery to Kafka.
 
+mod destinations;
 mod faults;
 mod handover;
 mod membership;
