@@ -5,9 +5,10 @@ use std::ops::Range;
 use futures::future::join_all;
 use nix::sys::signal::Signal;
 use offtake_testkit::kinesis::Stream;
-use offtake_testkit::orders::Audit;
+use offtake_testkit::orders::{self, Audit};
 use offtake_testkit::process::Process;
-use offtake_testkit::pubsub::Subscription;
+use offtake_testkit::pubsub::fake::FakeSubscription;
+use offtake_testkit::pubsub::{Message, Subscription};
 use offtake_testkit::services::Private;
 use serde_json::{Value, json};
 
@@ -106,6 +107,22 @@ async fn kinesis_records_land_exactly_once() {
 
 fn from_pubsub() -> Value {
     json!({"tasks.max": 2, "output.value.field": "", "cps.streamingPull.maxMsPerAckExtension": 10_000})
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs postgres and mariadb"]
+async fn pubsub_messages_land_exactly_once() {
+    let queues = [
+        FakeSubscription::start().await,
+        FakeSubscription::start().await,
+        FakeSubscription::start().await,
+    ];
+    // With ordering keys, each kill would hold up the next round for a whole lease.
+    let message = |id| Message::new(&orders::payload(id), &[]);
+    let publish = async |share: Range<u64>| {
+        queues.iter().for_each(|queue| queue.publish(share.clone().map(message)))
+    };
+    ordeal(queues.each_ref().map(|queue| queue.connector(from_pubsub())), TOTAL, publish).await;
 }
 
 /// Google's emulator is too slow with a backlog for more orders than these.

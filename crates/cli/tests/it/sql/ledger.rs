@@ -22,7 +22,7 @@ on_each_database!("needs postgres and mariadb":
 
 async fn plan(bench: &Bench, more: Value) -> ConnectorPlan {
     bench.run(&format!("DROP TABLE IF EXISTS orders; {ORDERS_TABLE}")).await.success();
-    let config = json!({"destination.sql.url": bench.url, "destination.sql.table": "orders", "task.buffer.bytes": "60000"});
+    let config = json!({"destination.sql.url": bench.url, "destination.sql.table": "orders", "task.buffer.bytes": "200000"});
     conformance::plan(&[offtake_database::SQL], &merged(config, more))
 }
 
