@@ -154,10 +154,14 @@ impl Subscriber {
         // caught up gets a small one after a while, and must not hold up the others meanwhile.
         let mut permit = None;
         let is_new = self.subscription.is_none();
+        // Any attempt that is given up leaves the shard behind.
+        let was_behind = std::mem::replace(&mut self.is_behind, true);
         if is_new {
             sleep_until(self.next_call).await;
+        }
+        if was_behind && is_new {
             permit = Some(self.budget.reserve(RESERVATION).await);
-        } else if self.is_behind {
+        } else if was_behind {
             let Some(reserved) = self.reserve_soon(RESERVATION).await else {
                 return Ok(None);
             };
@@ -167,7 +171,10 @@ impl Subscriber {
         let event = match event.map_err(|_| Failure::passing("the subscription fell silent"))?? {
             Some(event) => event,
             None if is_new => return Err(Failure::passing("the subscription ended with no event")),
-            None => return Ok(None),
+            None => {
+                self.is_behind = was_behind;
+                return Ok(None);
+            }
         };
         let mut page = Page::new(event.records, LARGEST_EVENT, Some(event.millis_behind_latest));
         if permit.is_none() {
@@ -200,6 +207,6 @@ impl Feed for Subscriber {
     }
 
     fn forget_position(&mut self) {
-        (self.subscription, self.continuation) = (None, None);
+        (self.subscription, self.continuation, self.is_behind) = (None, None, true);
     }
 }

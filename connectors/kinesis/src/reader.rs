@@ -52,7 +52,7 @@ impl Reader {
     /// Returns the shard's id and whichever children the service named.
     pub async fn run(mut self) -> Result<(String, Vec<Shard>)> {
         let turns = Budget::new(BATCHES_AHEAD);
-        let mut sent = Progress::default();
+        let mut sent = self.progress.clone();
         if self.progress.read_to.is_none() {
             self.give_head_start();
         }

@@ -9,7 +9,7 @@ use offtake_testkit::tls::TlsFront;
 use offtake_testkit::{merged, serve, unique};
 use serde_json::{Value, json};
 
-use super::{aggregate_of_orders, wire_record};
+use super::{Pipe, aggregate_of_orders, to_pipe, wire_record};
 use crate::ALONE;
 use crate::kinesis::{printed_ids, printing};
 use crate::kinesis_faults::{assert_all_arrive, behind};
@@ -124,6 +124,22 @@ async fn a_consumer_in_use_a_quota_and_a_hang_are_outlasted_and_a_kms_error_is_n
     })
     .await;
     sandbox.catch_up(ALONE).await.failure(1, &["KMSAccessDenied", "kms:Decrypt"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn shards_that_wait_long_for_room_unsubscribe_and_miss_nothing() {
+    let stream = Stream::local(2).await;
+    let proxy = KinesisProxy::start(&stream.endpoint, |_| Action::Forward).await;
+    let settings = fanned(json!({"kinesis.base.url": proxy.endpoint, "task.buffer.bytes": 1024}));
+    let sandbox = printing(&stream, to_pipe(settings));
+    let pipe = Pipe::make(&sandbox);
+    let mut worker = sandbox.start(ALONE);
+    worker.until("both shards", async |_| proxy.calls("SubscribeToShard").len() >= 2).await;
+    stream.put_orders(0..6000).await;
+    tokio::time::sleep(Duration::from_secs(7)).await;
+    Audit::of(0..6000, pipe.order_ids(6000).await).assert_exactly_once();
+    worker.terminate().await.success();
+    assert!(proxy.calls("SubscribeToShard").len() > 2);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -9,17 +9,42 @@ mod streams;
 mod subscription;
 mod wrappers;
 
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use offtake_testkit::process::Sandbox;
-use offtake_testkit::{merged, orders, services};
+use offtake_testkit::{PATIENCE, merged, orders, services};
 use serde_json::{Value, json};
 
 /// Lays `more` over the sandbox's connector.
 fn change(sandbox: &Sandbox, more: Value) {
     sandbox.write_json("c.json", &merged(sandbox.read("c.json").parse().unwrap(), more));
+}
+
+/// Settings that write to a `Pipe`.
+fn to_pipe(more: Value) -> Value {
+    merged(json!({"destination.type": "file", "destination.file.path": "pipe"}), more)
+}
+
+/// A destination that takes 64 KiB and then blocks until it is read.
+struct Pipe(std::path::PathBuf);
+
+impl Pipe {
+    fn make(sandbox: &Sandbox) -> Self {
+        let path = sandbox.path("pipe");
+        assert!(std::process::Command::new("mkfifo").arg(&path).status().unwrap().success());
+        Self(path)
+    }
+
+    async fn order_ids(self, count: usize) -> Vec<u64> {
+        let read = move || {
+            let lines = BufReader::new(std::fs::File::open(self.0).unwrap()).lines();
+            lines.take(count).map(|line| orders::id(line.unwrap().as_bytes())).collect()
+        };
+        let reading = tokio::time::timeout(PATIENCE, tokio::task::spawn_blocking(read));
+        reading.await.expect("too few records came through the pipe").unwrap()
+    }
 }
 
 fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {

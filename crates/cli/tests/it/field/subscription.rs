@@ -1,6 +1,5 @@
 //! Pub/Sub's leases, limits and errors, mostly against a strict fake.
 
-use std::io::{BufRead, BufReader};
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -12,7 +11,7 @@ use offtake_testkit::{merged, until};
 use serde_json::{Value, json};
 use tonic::Code;
 
-use super::decoded;
+use super::{Pipe, decoded, to_pipe};
 use crate::kinesis::printed_ids;
 use crate::{ALONE, with_connector};
 
@@ -26,33 +25,26 @@ fn assert_settled(fake: &FakeSubscription) {
 }
 
 /// A worker that holds ten messages, and writes to a pipe which nobody reads and none of them fits.
-async fn blocked(fake: &FakeSubscription, more: Value) -> (Sandbox, Process) {
+async fn blocked(fake: &FakeSubscription, more: Value) -> (Sandbox, Pipe, Process) {
     let large = |id| json!({"id": id, "pad": "x".repeat(1 << 20)}).to_string();
     fake.publish((0..10).map(|id| Message::new(large(id).as_bytes(), &[])));
-    let to_pipe = json!({"destination.type": "file", "destination.file.path": "pipe"});
-    let sandbox = printing(fake, merged(to_pipe, more));
-    assert!(
-        std::process::Command::new("mkfifo").arg(sandbox.path("pipe")).status().unwrap().success()
-    );
+    let sandbox = printing(fake, to_pipe(more));
+    let pipe = Pipe::make(&sandbox);
     let mut worker = sandbox.start(ALONE);
     worker.until("an extension", async |_| !fake.state().deadlines.is_empty()).await;
-    (sandbox, worker)
+    (sandbox, pipe, worker)
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_destination_blocked_for_six_deadlines_causes_no_redelivery() {
     let fake = FakeSubscription::start().await;
-    let (sandbox, mut worker) = blocked(&fake, json!({})).await;
+    let (_sandbox, pipe, mut worker) = blocked(&fake, json!({})).await;
     fake.publish_orders(10..2000);
     worker.until("a minute of keepalives", async |_| fake.state().keepalives == 2).await;
     assert_eq!(fake.state().leased(), 1000);
     assert_eq!(fake.state().first_requests.len(), 1);
 
-    let pipe = BufReader::new(std::fs::File::open(sandbox.path("pipe")).unwrap());
-    let read =
-        || pipe.lines().take(2000).map(|line| orders::id(line.unwrap().as_bytes())).collect();
-    let ids: Vec<_> = tokio::task::spawn_blocking(read).await.unwrap();
-    Audit::of(0..2000, ids).assert_exactly_once();
+    Audit::of(0..2000, pipe.order_ids(2000).await).assert_exactly_once();
     worker.terminate().await.success();
     assert_settled(&fake);
 }
@@ -60,7 +52,7 @@ async fn a_destination_blocked_for_six_deadlines_causes_no_redelivery() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stop_hands_back_undelivered_messages_whatever_their_deadline() {
     let fake = FakeSubscription::start().await;
-    let (_sandbox, worker) =
+    let (_sandbox, _, worker) =
         blocked(&fake, json!({"cps.streamingPull.maxMsPerAckExtension": 900_000})).await;
     worker.terminate().await.failure(1, &["task.shutdown.graceful.timeout.ms"]);
     assert_eq!(fake.state().deadlines[0], 600);

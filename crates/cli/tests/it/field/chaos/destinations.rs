@@ -22,6 +22,7 @@ pub struct Promise {
     pub key_order: bool,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a run has only one")]
 enum Store {
     Kafka {
         topic: Topic,

@@ -14,6 +14,7 @@ use crate::streams::support::S2Stream;
 
 pub const SOURCES: [&str; 4] = ["kinesis", "fan-out", "pubsub", "s2"];
 
+#[expect(clippy::large_enum_variant, reason = "a run has only one")]
 enum Service {
     Kinesis { stream: Stream, is_throttled: Arc<AtomicBool> },
     PubSub(FakeSubscription),
