@@ -1,0 +1,83 @@
+//! The replay server: both services on one port, and the calls with which the script steers a run.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::SystemTime;
+
+use axum::Router;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::routing::post;
+use axum::serve::ListenerExt;
+use bytes::Bytes;
+use serde_json::{Value, json};
+use tokio::task::block_in_place;
+
+use crate::stream::Stream;
+use crate::topic::Broker;
+use crate::{Result, kinesis, pubsub};
+
+pub struct Replay {
+    pub stamp: u64,
+    streams: Mutex<HashMap<String, Arc<Stream>>>,
+    broker: Broker,
+}
+
+/// Prints the server's address, then serves until it is killed.
+pub async fn serve(broker: &str) -> Result<()> {
+    let replay = Replay {
+        stamp: SystemTime::UNIX_EPOCH.elapsed()?.as_secs(),
+        streams: Mutex::default(),
+        broker: Broker::connect(broker)?,
+    };
+    let routes = Router::new()
+        .route("/", post(kinesis::call))
+        .route("/google.pubsub.v1.Subscriber/{method}", post(pubsub::call))
+        .route("/streams/{name}/{action}", post(steer))
+        .with_state(Arc::new(replay));
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    println!("{}", listener.local_addr()?);
+    Ok(axum::serve(listener.tap_io(|socket| _ = socket.set_nodelay(true)), routes).await?)
+}
+
+async fn steer(
+    State(replay): State<Arc<Replay>>,
+    Path((name, action)): Path<(String, String)>,
+    body: Bytes,
+) -> (StatusCode, String) {
+    match replay.act(name, &action, &body).await {
+        Ok(answer) => (StatusCode::OK, answer.to_string()),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
+    }
+}
+
+impl Replay {
+    pub fn stream(&self, name: &str) -> Option<Arc<Stream>> {
+        self.streams.lock().unwrap_or_else(PoisonError::into_inner).get(name).cloned()
+    }
+
+    async fn act(&self, name: String, action: &str, body: &[u8]) -> Result<Value> {
+        if action == "create" {
+            let stream = Stream::new(serde_json::from_slice(body)?, self.stamp);
+            self.broker.create(&stream.spec).await?;
+            let mut streams = self.streams.lock().unwrap_or_else(PoisonError::into_inner);
+            streams.insert(name, Arc::new(stream));
+            return Ok(Value::Null);
+        }
+        let stream = self.stream(&name).ok_or("no such stream")?;
+        let spec = &stream.spec;
+        match action {
+            "await-reader" => _ = stream.asked.subscribe().wait_for(|asked| *asked).await?,
+            "release" => stream.release(),
+            "await-first" => block_in_place(|| self.broker.await_records(spec, 1))?,
+            "await-all" => block_in_place(|| self.broker.await_records(spec, spec.records))?,
+            "await-acks" => {
+                stream.acknowledged.subscribe().wait_for(|count| *count >= spec.records).await?;
+            }
+            "audit" => return Ok(json!(block_in_place(|| self.broker.audit(&stream))?)),
+            "delete" => self.broker.delete(spec).await?,
+            _ => return Err("no such action".into()),
+        }
+        Ok(Value::Null)
+    }
+}

@@ -1,0 +1,148 @@
+package offtake.bench;
+
+import java.net.URI;
+import java.util.ArrayList;
+import java.util.Date;
+import java.util.List;
+import java.util.Map;
+import java.util.PriorityQueue;
+import org.apache.kafka.common.config.ConfigDef;
+import org.apache.kafka.connect.connector.Task;
+import org.apache.kafka.connect.data.Schema;
+import org.apache.kafka.connect.data.SchemaBuilder;
+import org.apache.kafka.connect.data.Struct;
+import org.apache.kafka.connect.data.Timestamp;
+import org.apache.kafka.connect.source.SourceConnector;
+import org.apache.kafka.connect.source.SourceRecord;
+import org.apache.kafka.connect.source.SourceTask;
+import software.amazon.awssdk.auth.credentials.AwsBasicCredentials;
+import software.amazon.awssdk.auth.credentials.StaticCredentialsProvider;
+import software.amazon.awssdk.regions.Region;
+import software.amazon.awssdk.services.kinesis.KinesisClient;
+import software.amazon.awssdk.services.kinesis.model.GetRecordsResponse;
+import software.amazon.awssdk.services.kinesis.model.Record;
+import software.amazon.awssdk.services.kinesis.model.Shard;
+import software.amazon.awssdk.services.kinesis.model.ShardIteratorType;
+
+/** A baseline, not a product: the least that turns the AWS SDK's records into the Kinesis connector's structs. */
+public class KinesisBaseline extends SourceConnector {
+  private Map<String, String> settings;
+
+  @Override
+  public String version() {
+    return "1";
+  }
+
+  @Override
+  public void start(Map<String, String> settings) {
+    this.settings = settings;
+  }
+
+  @Override
+  public Class<? extends Task> taskClass() {
+    return Reader.class;
+  }
+
+  @Override
+  public List<Map<String, String>> taskConfigs(int count) {
+    return List.of(settings);
+  }
+
+  @Override
+  public ConfigDef config() {
+    return new ConfigDef();
+  }
+
+  @Override
+  public void stop() {}
+
+  private static class Cursor {
+    Map<String, String> partition;
+    String iterator;
+    long due;
+  }
+
+  public static class Reader extends SourceTask {
+    private static final long CALL_SPACING_MS = 205;
+    private static final Schema TEXT = Schema.OPTIONAL_STRING_SCHEMA;
+    private static final Schema KEY = SchemaBuilder.struct().field("partitionKey", TEXT).build();
+    private static final Schema VALUE =
+        SchemaBuilder.struct()
+            .field("sequenceNumber", TEXT)
+            .field("approximateArrivalTimestamp", Timestamp.builder().optional().build())
+            .field("data", Schema.OPTIONAL_BYTES_SCHEMA)
+            .field("partitionKey", TEXT)
+            .field("shardId", TEXT)
+            .field("streamName", TEXT)
+            .build();
+
+    private final PriorityQueue<Cursor> cursors = new PriorityQueue<>((a, b) -> Long.compare(a.due, b.due));
+    private KinesisClient client;
+    private String stream;
+    private String topic;
+
+    @Override
+    public String version() {
+      return "1";
+    }
+
+    @Override
+    public void start(Map<String, String> settings) {
+      stream = settings.get("kinesis.stream");
+      topic = settings.get("kafka.topic");
+      client =
+          KinesisClient.builder()
+              .region(Region.US_EAST_1)
+              .endpointOverride(URI.create(settings.get("kinesis.base.url")))
+              .credentialsProvider(StaticCredentialsProvider.create(AwsBasicCredentials.create("bench", "bench")))
+              .build();
+      for (Shard shard : client.listShards(call -> call.streamName(stream)).shards()) {
+        Cursor cursor = new Cursor();
+        cursor.partition = Map.of("shardId", shard.shardId());
+        cursor.iterator =
+            client
+                .getShardIterator(
+                    call ->
+                        call.streamName(stream).shardId(shard.shardId()).shardIteratorType(ShardIteratorType.TRIM_HORIZON))
+                .shardIterator();
+        cursors.add(cursor);
+      }
+    }
+
+    @Override
+    public List<SourceRecord> poll() throws InterruptedException {
+      Cursor cursor = cursors.remove();
+      long pause = cursor.due - System.currentTimeMillis();
+      if (pause > 0) {
+        Thread.sleep(pause);
+      }
+      cursor.due = System.currentTimeMillis() + CALL_SPACING_MS;
+      GetRecordsResponse page = client.getRecords(call -> call.shardIterator(cursor.iterator));
+      cursor.iterator = page.nextShardIterator();
+      cursors.add(cursor);
+      List<SourceRecord> records = new ArrayList<>(page.records().size());
+      for (Record record : page.records()) {
+        long arrival = record.approximateArrivalTimestamp().toEpochMilli();
+        Struct key = new Struct(KEY).put("partitionKey", record.partitionKey());
+        Struct value =
+            new Struct(VALUE)
+                .put("sequenceNumber", record.sequenceNumber())
+                .put("approximateArrivalTimestamp", new Date(arrival))
+                .put("data", record.data().asByteArrayUnsafe())
+                .put("partitionKey", record.partitionKey())
+                .put("shardId", cursor.partition.get("shardId"))
+                .put("streamName", stream);
+        Map<String, String> offset = Map.of("sequenceNumber", record.sequenceNumber());
+        records.add(new SourceRecord(cursor.partition, offset, topic, null, KEY, key, VALUE, value, arrival));
+      }
+      return records;
+    }
+
+    @Override
+    public void stop() {
+      if (client != null) {
+        client.close();
+      }
+    }
+  }
+}
