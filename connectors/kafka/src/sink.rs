@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use offtake_core::{Error, Receipt, Result, Sink, Step};
 
-use crate::writer::Writer;
+use crate::writer::{Extent, Writer};
 
 pub struct KafkaSink {
     writer: Arc<Writer>,
@@ -33,7 +33,7 @@ impl Sink for KafkaSink {
             if let Err(code) =
                 group.send(number, writer.outgoing(&step.parcels[parcel], message)).await
             {
-                queued = writer.refused(&step, parcel, message, code).await;
+                queued = writer.refused(&step, parcel, message, code, Extent::Record).await;
                 if let Err(shortfall) = &queued {
                     self.halted = Some(shortfall.error.clone());
                     break;

@@ -18,7 +18,7 @@ use crate::internal::keys::{GROUP, OFFSET_TOPIC};
 use crate::producer::{Failures, Outgoing, Phase};
 use crate::settings::ClientSettings;
 use crate::verdicts::{RecordId, Verdicts};
-use crate::writer::{Writer, blames_record};
+use crate::writer::{Extent, Writer, blames_record};
 
 pub const BOUNDARY: Key = Key::choice(
     "transaction.boundary",
@@ -206,7 +206,7 @@ impl Current {
             }
             // Nothing of its unit has been sent, so the transaction can go on without it.
             skipped = Some(unit);
-            outcome = self.writer.refused(step, parcel, message, code).await;
+            outcome = self.writer.refused(step, parcel, message, code, Extent::Unit).await;
             if outcome.is_err() {
                 break;
             }
@@ -253,7 +253,7 @@ impl Current {
         }
         let explained = match failures.first().and_then(failed) {
             Some((parcel, message, code)) => {
-                self.writer.refused(step, parcel, message, code).await.err()
+                self.writer.refused(step, parcel, message, code, Extent::Unit).await.err()
             }
             None => None,
         };

@@ -9,6 +9,15 @@ use crate::creation::Creator;
 use crate::producer::{Failures, Outgoing, Producer};
 use crate::settings::ClientSettings;
 
+/// What is left out along with a refused message, and so must be accounted for.
+#[derive(Clone, Copy)]
+pub enum Extent {
+    /// Only its own record: the others are on their way.
+    Record,
+    /// Everything that was unpacked from the same record of the service.
+    Unit,
+}
+
 pub struct Writer {
     pub producer: Producer,
     topic: String,
@@ -75,7 +84,7 @@ impl Writer {
                 Some(code)
             };
             if let Some(code) = verdict {
-                self.refused(step, parcel, message, code).await?;
+                self.refused(step, parcel, message, code, Extent::Record).await?;
             }
         }
         Ok(())
@@ -95,6 +104,7 @@ impl Writer {
         index: usize,
         message: &Message,
         code: Code,
+        left_out: Extent,
     ) -> Result<(), Shortfall> {
         let parcel = &step.parcels[index];
         let topic = self.topic_of(message);
@@ -114,9 +124,11 @@ impl Writer {
         let cause = format!("Kafka refused a message for topic {topic}: {code}{advice}");
         let outcome = match code {
             _ if blames_record(code) => {
-                self.bad_records
-                    .skip(&parcel.partition, &parcel.records[message.record], cause)
-                    .await
+                let records = match left_out {
+                    Extent::Record => message.record..message.record + 1,
+                    Extent::Unit => parcel.unit(message.record),
+                };
+                self.bad_records.skip_all(&parcel.partition, &parcel.records[records], cause).await
             }
             Code::UnknownPartition
             | Code::InvalidTopic

@@ -108,3 +108,25 @@ async fn gzip_that_is_damaged_or_inflates_too_far_is_a_bad_record() {
             .assert_exactly_once();
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs kafka and python"]
+async fn an_aggregate_that_a_transaction_leaves_out_is_dead_lettered_whole() {
+    let (stream, topic) = (Stream::local(1).await, Topic::shared(1).await);
+    let parts = [
+        orders::payload(7),
+        json!({"pad": "x".repeat(5000)}).to_string().into(),
+        orders::payload(8),
+    ];
+    stream.put("a", &aggregate(parts.map(|part| ("a".into(), None, part))).await).await;
+    stream.put("a", &orders::payload(0)).await;
+    let connector = stream.connector(json!({"output.value.field": "data", "errors.tolerance": "all", "errors.deadletterqueue.file": "letters"}));
+    let worker = format!(
+        "exactly.once.source.support=enabled\nproducer.max.request.size=2000\n\
+         offset.storage.topic={}-offsets\noffset.storage.replication.factor=1\noffset.storage.partitions=1",
+        topic.name
+    );
+    let sandbox = with_kafka(connector, &topic, &worker);
+    sandbox.catch_up(TO_KAFKA).await.failure(0, &["skipped=3"]);
+    assert_eq!((topic.order_ids().await, sandbox.read("letters").lines().count()), (vec![0], 3));
+}
