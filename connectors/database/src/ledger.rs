@@ -22,7 +22,7 @@ const TABLES: [&str; 5] = [
     "offtake_offsets (connector NAME, slot LONG_NAME, earliest TEXT, latest TEXT NOT NULL, notes TEXT NOT NULL,
         task_id BIGINT NOT NULL, batch_id BIGINT NOT NULL, stamp BIGINT NOT NULL, PRIMARY KEY (connector, slot))",
     "offtake_messages (connector NAME, id NAME, seen_at BIGINT NOT NULL, PRIMARY KEY (connector, id),
-        UNIQUE (connector, seen_at, id))",
+        UNIQUE (seen_at, connector, id))",
     "offtake_errors (connector NAME, seen_at BIGINT, id BIGINT, batch_id BIGINT NOT NULL, kind TEXT NOT NULL,
         message TEXT NOT NULL, PRIMARY KEY (connector, seen_at, id))",
     "offtake_version (version BIGINT PRIMARY KEY)",
