@@ -15,6 +15,7 @@ mod source;
 mod start;
 mod unpack;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -84,6 +85,11 @@ impl SourcePlan for KinesisPlan {
 
     fn unpack(&self, record: Record) -> Result<Vec<Record>, String> {
         self.unpacker.unpack(&record, None).unwrap_or_else(|| Ok(vec![record]))
+    }
+
+    fn lineage(&self) -> BTreeMap<String, Vec<String>> {
+        let survey = self.survey.borrow();
+        survey.lineage.0.values().map(|shard| (shard.id.clone(), shard.parents.clone())).collect()
     }
 
     fn check_offset(

@@ -24,7 +24,7 @@ use crate::{loss, start};
 /// and lets a bounded run know that a shard's descendants in other tasks are caught up too.
 #[derive(Default)]
 pub struct Survey {
-    lineage: Arc<Lineage>,
+    pub lineage: Arc<Lineage>,
     listed_at: Option<Instant>,
     /// The shards that have ended, or have once reported no lag.
     caught_up: BTreeSet<String>,

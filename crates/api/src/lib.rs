@@ -2,6 +2,7 @@
 
 mod access;
 mod connectors;
+mod console;
 mod listener;
 mod loggers;
 mod metrics;
@@ -20,6 +21,7 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::routing::{get, post, put};
 use axum::{Json, Router, middleware};
+use offtake_runtime::dead_letters::{Letter, Place};
 use offtake_runtime::herder::Herder;
 use serde_json::{Value, json};
 
@@ -39,11 +41,20 @@ pub struct Api {
     herder: OnceLock<Arc<Herder>>,
     pub kafka_cluster_id: OnceLock<String>,
     loggers: Loggers,
+    read_letters: ReadLetters,
 }
 
+/// Blocks until it has read every dead letter in a place.
+pub type ReadLetters = fn(Place) -> offtake_core::Result<Vec<Letter>>;
+
 impl Api {
-    pub fn new(loggers: Loggers) -> Arc<Self> {
-        Arc::new(Self { herder: OnceLock::new(), kafka_cluster_id: OnceLock::new(), loggers })
+    pub fn new(loggers: Loggers, read_letters: ReadLetters) -> Arc<Self> {
+        Arc::new(Self {
+            herder: OnceLock::new(),
+            kafka_cluster_id: OnceLock::new(),
+            loggers,
+            read_letters,
+        })
     }
 
     pub fn attach(self: &Arc<Self>, herder: Arc<Herder>) {
@@ -97,6 +108,7 @@ fn main_routes() -> Router<Arc<Api>> {
         .route("/offtake/offsets", get(offsets::rows))
         .route("/offtake/status", get(overview::rows))
         .route("/metrics", get(metrics::scrape))
+        .merge(console::routes())
 }
 
 fn admin_routes() -> Router<Arc<Api>> {

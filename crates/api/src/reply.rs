@@ -19,7 +19,7 @@ pub type Reply<T = Json<Value>> = Result<T, Failure>;
 
 pub struct Failure {
     status: StatusCode,
-    message: String,
+    pub message: String,
 }
 
 impl Failure {

@@ -13,7 +13,8 @@ use serde_json::json;
 
 use crate::exit::{Outcome, print, tell};
 use crate::load::{Loaded, load};
-use crate::{remote, table};
+use crate::remote::WorkerClient;
+use crate::table;
 
 const WHEREABOUTS: &str = "files.json";
 const VERSION: u32 = 1;
@@ -41,7 +42,7 @@ impl Whereabouts {
 
 pub async fn run(state_dir: &Path, worker: Option<&str>, as_json: bool) -> Outcome {
     let rows = match worker {
-        Some(worker) => remote::get(worker, "/offtake/offsets").await?,
+        Some(worker) => WorkerClient::new(worker)?.report("offsets").await?,
         None => stored_rows(state_dir).await?,
     };
     if as_json {

@@ -53,12 +53,7 @@ fn section<'a>(title: &str, keys: impl Iterator<Item = &'a Key>) -> String {
 
 /// A JSON Schema of a connector's flat config, for editors to complete keys with.
 pub fn json_schema() -> String {
-    let of_plugins = PLUGINS
-        .sources
-        .iter()
-        .map(|source| source.keys)
-        .chain(PLUGINS.destinations.iter().map(|destination| destination.keys));
-    let keys = Plugins::common_keys().chain(offtake_rows::KEYS).chain(of_plugins.flatten());
+    let keys = PLUGINS.connector_keys();
     let property = |key: &Key| {
         let mut schema = match key.kind {
             Kind::Bool => json!({"type": ["boolean", "string"]}),

@@ -8,7 +8,8 @@ use offtake_runtime::herder::Herder;
 use serde_json::json;
 
 use crate::exit::{Outcome, print};
-use crate::{remote, table};
+use crate::remote::WorkerClient;
+use crate::table;
 
 /// The time over which a rate is measured.
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -29,11 +30,9 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Outcome {
-    let sample = async || {
-        remote::get::<Vec<StatusRow>>(&args.worker, "/offtake/status")
-            .await
-            .map(|rows| (rows, Instant::now()))
-    };
+    let worker = WorkerClient::new(&args.worker)?;
+    let sample =
+        async || worker.report::<Vec<StatusRow>>("status").await.map(|rows| (rows, Instant::now()));
     let (mut earlier, mut since) = sample().await?;
     loop {
         tokio::time::sleep(INTERVAL).await;

@@ -24,7 +24,7 @@ pub async fn standalone(command: Standalone, state_dir: &Path, loggers: Loggers)
     let Loaded { planner, connectors } = load(&command.files)?;
     let until_idle = command.idle.limit();
     let state = StateDir::claim(state_dir)?;
-    let api = Api::new(loggers);
+    let api = Api::new(loggers, crate::dead_letters::read);
     let listeners = listen(&command.listen, &planner.worker, until_idle.is_none(), &api).await?;
 
     let elsewhere = connectors.iter().any(|(config, plan)| {
@@ -63,7 +63,7 @@ pub async fn standalone(command: Standalone, state_dir: &Path, loggers: Loggers)
 pub async fn distributed(command: Distributed, loggers: Loggers) -> Outcome {
     let mut stop = std::pin::pin!(stop_requested()?);
     let planner = load_distributed(command.file)?;
-    let api = Api::new(loggers);
+    let api = Api::new(loggers, crate::dead_letters::read);
     let mut worker = planner.worker.clone();
     if !worker.is_set(&keys::LISTENERS)
         && !worker.is_set(&keys::ADVERTISED_HOST)

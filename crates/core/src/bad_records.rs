@@ -84,6 +84,7 @@ impl BadRecords {
             })?;
         }
         self.monitor.skipped.add(records.len());
+        self.monitor.remember(format!("skipped a {report}"));
         tracing::warn!(skipped = self.monitor.skipped.get(), "skipped a {report}");
         Ok(())
     }

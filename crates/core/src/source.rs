@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -42,6 +43,11 @@ pub trait SourcePlan: Send + Sync {
     /// The records inside one record of the service, for replaying one that could not be unpacked.
     fn unpack(&self, record: Record) -> Result<Vec<Record>, String> {
         Ok(vec![record])
+    }
+
+    /// The partitions that tasks on this worker have found, each with those that it follows.
+    fn lineage(&self) -> BTreeMap<String, Vec<String>> {
+        BTreeMap::new()
     }
 
     /// Checks an offset that an operator wants to store.

@@ -25,6 +25,9 @@ pub fn read(path: &Path, problems: &mut Problems) -> Option<ConfigFile> {
 }
 
 fn parse(text: &str, stem: &str, problems: &mut Problems) -> Result<ConfigFile, String> {
+    if text.trim_start().starts_with("```") {
+        return Err("begins with a Markdown fence; remove the ``` lines".into());
+    }
     let mut config = if text.trim_start().starts_with(['{', '[', '/']) {
         from_json(text, problems)?
     } else {

@@ -6,12 +6,14 @@ pub mod encode;
 pub mod files;
 pub mod herder;
 pub mod keys;
+mod offset_edits;
 mod planner;
 mod preview;
 pub mod references;
 mod session;
 pub mod state;
 mod task;
+mod watched;
 mod worker;
 
 pub use planner::{ConnectorPlan, Planner, Plugins};

@@ -3,12 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use offtake_core::config::{self, Config, EXACTLY_ONCE, Key, NAME, Problems, TOPIC};
+use offtake_core::config::{self, Config, EXACTLY_ONCE, Key, Kind, NAME, Problems, TOPIC};
 use offtake_core::{DestinationPlan, DestinationPlugin, Medium, SourcePlan, SourcePlugin};
 use offtake_format::{Encoder, Target};
 
 use crate::references::Providers;
+use crate::watched::WatchedPlan;
 use crate::{confine, dead_letters, keys};
+
+const SECRET_WORDS: [&str; 7] =
+    ["password", "secret", "token", "jaas", "keystore.key", "user.info", "auth"];
 
 /// The sources and destinations that a binary has.
 #[derive(Clone, Copy)]
@@ -28,6 +32,36 @@ impl Plugins {
     pub fn common_keys() -> impl Iterator<Item = &'static Key> {
         use offtake_format::keys::{CONVERTERS, OUTPUT, TRANSFORMS};
         [keys::CONNECTOR, dead_letters::KEYS, OUTPUT, CONVERTERS, TRANSFORMS].into_iter().flatten()
+    }
+
+    /// Every key that some connector may have.
+    pub fn connector_keys(self) -> impl Iterator<Item = &'static Key> {
+        let of_plugins = self
+            .sources
+            .iter()
+            .map(|plugin| plugin.keys)
+            .chain(self.destinations.iter().map(|plugin| plugin.keys));
+        Self::common_keys().chain(offtake_rows::KEYS).chain(of_plugins.flatten())
+    }
+
+    /// `config` as it may be shown. Keys within families have no definitions, and go by their names.
+    pub fn masked(self, config: &Config) -> Config {
+        let mask = |(name, value): (&String, &String)| {
+            let is_secret = match self
+                .connector_keys()
+                .find(|key| key.kind != Kind::Family && key.matches(name))
+            {
+                Some(key) => key.kind == Kind::Secret,
+                None => SECRET_WORDS.iter().any(|word| name.to_lowercase().contains(word)),
+            };
+            // An `@` may end the password in a URL.
+            let has_password = name.contains("url") && value.contains('@');
+            (
+                name.clone(),
+                if is_secret || has_password { "[hidden]".to_owned() } else { value.clone() },
+            )
+        };
+        config.values().iter().map(mask).collect()
     }
 
     pub fn worker_keys(self) -> impl Iterator<Item = &'static Key> {
@@ -83,14 +117,7 @@ impl Planner {
     /// lists, and only files in the folders that the worker allows.
     pub fn plan_confined(&self, config: &Config, problems: &mut Problems) -> Option<ConnectorPlan> {
         let config = self.providers.resolve_declared(config, problems);
-        let plugins = self.plugins;
-        let of_plugins = plugins
-            .sources
-            .iter()
-            .map(|plugin| plugin.keys)
-            .chain(plugins.destinations.iter().map(|plugin| plugin.keys));
-        let keys: Vec<_> =
-            Plugins::common_keys().chain(offtake_rows::KEYS).chain(of_plugins.flatten()).collect();
+        let keys: Vec<_> = self.plugins.connector_keys().collect();
         let mut outside = Problems::default();
         confine::check(&config, &keys, &self.worker, &mut outside);
         if outside.has_errors() {
@@ -115,11 +142,11 @@ impl Planner {
         let bad_records = dead_letters::Policy::plan(self, config, problems);
         let medium = destination.as_ref().map(|plan| plan.medium());
         let source = source?;
-        let source = source
-            .clone()
-            .for_converters()
-            .filter(|_| self.converts(config, medium))
-            .unwrap_or(source);
+        let converts = !offtake_rows::applies(config)
+            && medium.is_some_and(|medium| {
+                offtake_format::uses_converters(config, &self.worker, medium)
+            });
+        let source = source.clone().for_converters().filter(|_| converts).unwrap_or(source);
         if source.keeps_key_order()
             && let Some((key, how)) = destination.as_ref().and_then(|plan| plan.reorders())
         {
@@ -142,22 +169,12 @@ impl Planner {
                 false => offtake_format::plan(config, &self.worker, target, problems)?,
             },
             source,
-            destination: destination?,
+            destination: Arc::new(WatchedPlan(destination?)),
             budget: config.int(&keys::BUDGET),
             bad_records,
             retry_cap: config.millis(&keys::RETRY_CAP),
         };
         (!problems.has_errors()).then_some(plan)
-    }
-
-    /// Whether Connect's converters produce the connector's values.
-    fn converts(&self, config: &Config, medium: Option<Medium>) -> bool {
-        use offtake_format::keys::{OUTPUT, VALUE_CONVERTER};
-        let has_output_mode =
-            offtake_rows::applies(config) || OUTPUT.iter().any(|key| config.raw(key).is_some());
-        medium == Some(Medium::Kafka)
-            && !has_output_mode
-            && [config, &self.worker].iter().any(|config| config.is_set(&VALUE_CONVERTER))
     }
 
     /// Whether the connector uses Kafka's transactions.

@@ -1,5 +1,6 @@
 //! Test clients, fault injection and the conformance suite. Everything here panics on failure.
 
+pub mod browser;
 pub mod cluster;
 pub mod conformance;
 pub mod kafka;

@@ -69,11 +69,7 @@ pub async fn run(args: Args, state_dir: &Path) -> Outcome {
             plan.name
         ))
     })?;
-    let letters = blocking(move || match place {
-        Place::File(path) => dead_letters::read_file(&path),
-        Place::Topic { name, config, worker } => topic::read(&name, &config, &worker),
-    })
-    .await?;
+    let letters = blocking(move || read(place)).await?;
     let folder = state_dir.join(REPLAY_FOLDER);
     match args.action {
         Action::List { all, json, .. } => {
@@ -83,6 +79,14 @@ pub async fn run(args: Args, state_dir: &Path) -> Outcome {
             list(dead_letters::pending(letters, &plan.name, &replayed), json)
         }
         Action::Replay { .. } => replay(plan, letters, &planner.worker, &folder).await,
+    }
+}
+
+/// Every connector's letters in that place. It blocks.
+pub fn read(place: Place) -> offtake_core::Result<Vec<Letter>> {
+    match place {
+        Place::File(path) => dead_letters::read_file(&path),
+        Place::Topic { name, config, worker } => topic::read(&name, &config, &worker),
     }
 }
 

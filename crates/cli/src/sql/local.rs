@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared, join_all, try_join_all};
 use offtake_core::config::Problems;
-use offtake_core::{Changes, Checkpoint, Committed, Error, OffsetRow, Result, Slot, lock};
+use offtake_core::{Error, OffsetRow, Result, lock};
 use offtake_runtime::state::{self, StateDir};
 use offtake_runtime::{Planner, Task, TaskOptions};
 use offtake_sql::{Definition, OffsetEdit};
@@ -255,26 +255,9 @@ impl Host for Local<'_> {
         let Some(edits) = edits else {
             return store.save(name, &stored.into_keys().map(|slot| (slot, None)).collect()).await;
         };
-        let source = plan(self.planner, config)?.source;
-        let mut changes = Changes::new();
-        for OffsetEdit { partition, offset } in edits {
-            source.check_offset(partition.as_ref(), offset.as_ref()).map_err(Error::fatal)?;
-            let Some(slot) = partition.map(Slot::partition) else {
-                changes.extend(
-                    stored
-                        .keys()
-                        .filter(|slot| matches!(slot, Slot::Task(_)))
-                        .map(|slot| (slot.clone(), None)),
-                );
-                continue;
-            };
-            let moved = |offset| Committed {
-                checkpoint: Checkpoint { offset: Some(offset), ..Checkpoint::default() },
-                ..stored.get(&slot).cloned().unwrap_or_default()
-            };
-            let change = offset.map(moved);
-            changes.insert(slot, change);
-        }
+        let edits = edits.into_iter().map(|edit| (edit.partition, edit.offset));
+        let changes =
+            plan(self.planner, config)?.offset_changes(&stored, edits).map_err(Error::fatal)?;
         store.save(name, &changes).await
     }
 

@@ -4,33 +4,21 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use offtake_core::config::Config;
-use offtake_core::{Backoff, Error, OffsetRow, Result, causes};
+use offtake_core::{Backoff, Error, OffsetRow, Result};
 use offtake_database::view::Outbox;
 use offtake_sql::{Definition, OffsetEdit, keys};
-use reqwest::{Method, StatusCode};
+use reqwest::Method;
 use serde_json::{Value, json};
-use url::Url;
 
 use super::host::{Breakdown, Host, Pipeline, State};
-use crate::exit::{Failure, Outcome};
+use crate::exit::Outcome;
+use crate::remote::{TIMEOUT, WorkerClient};
 
-/// Connect itself gives up on a request after 90 s.
-const TIMEOUT: Duration = Duration::from_secs(100);
-
-pub struct Remote {
-    /// It may hold a user and password, which no error repeats.
-    base: Url,
-    client: reqwest::Client,
-}
+pub struct Remote(WorkerClient);
 
 impl Remote {
     pub fn new(url: &str) -> Outcome<Self> {
-        let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
-        let base = Url::parse(&url).map_err(|_| {
-            Failure::Usage("--worker takes a URL such as http://127.0.0.1:8083".into())
-        })?;
-        let client = reqwest::Client::builder().timeout(TIMEOUT).build().map_err(Error::fatal)?;
-        Ok(Self { base, client })
+        WorkerClient::new(url).map(Self)
     }
 
     /// `path` lies under `/connectors`. `None` is a 404.
@@ -40,32 +28,9 @@ impl Remote {
         path: &[&str],
         body: Option<Value>,
     ) -> Result<Option<Value>> {
-        let site = self.base.origin().ascii_serialization();
-        let mut url = self.base.clone();
-        if let Ok(mut segments) = url.path_segments_mut() {
-            segments.pop_if_empty().push("connectors").extend(path);
-        }
-        if path.is_empty() && method == Method::GET {
-            url.set_query(Some("expand=info&expand=status"));
-        }
-        let request = self.client.request(method, url);
-        let request = if let Some(body) = body { request.json(&body) } else { request };
-        let response = request.send().await.map_err(|error| {
-            Error::fatal(format!(
-                "cannot reach the worker at {site}: {}; check --worker",
-                causes(&error.without_url())
-            ))
-        })?;
-        let status = response.status();
-        let body: Value = response.json().await.unwrap_or_default();
-        match status {
-            StatusCode::NOT_FOUND => Ok(None),
-            _ if status.is_success() => Ok(Some(body)),
-            _ => Err(Error::fatal(format!(
-                "the worker at {site} answered {status}: {}",
-                body["message"].as_str().unwrap_or("check --worker")
-            ))),
-        }
+        let query =
+            (path.is_empty() && method == Method::GET).then_some("expand=info&expand=status");
+        self.0.call(method, &[&["connectors"], path].concat(), query, body).await
     }
 
     async fn send(&self, method: Method, path: &[&str], body: Option<Value>) -> Result<Value> {

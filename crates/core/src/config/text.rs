@@ -38,7 +38,8 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
     // Some DOS tools end a file with Ctrl-Z.
     let text = text.as_deref().map(|text| text.trim_end_matches('\x1a'));
     text.filter(|text| !text.contains('\0'))
-        .map(str::to_owned)
+        // Some old Mac programs end lines with a carriage return alone.
+        .map(|text| if text.contains('\n') { text.to_owned() } else { text.replace('\r', "\n") })
         .ok_or_else(|| "is not text; save it as UTF-8".into())
 }
 
@@ -63,5 +64,6 @@ mod tests {
         for file in files {
             assert_eq!(decode(&file).as_deref(), Ok(text));
         }
+        assert_eq!(decode(b"-- note\rSELECT 1").as_deref(), Ok("-- note\nSELECT 1"));
     }
 }

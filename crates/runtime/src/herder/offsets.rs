@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use offtake_core::cluster::Target;
-use offtake_core::{Changes, Checkpoint, Committed, Error, Fields, Offsets, Slot, lock};
+use offtake_core::{Changes, Error, Fields, Offsets, lock};
 use tokio::time::timeout;
 
 use super::hosting::Runnable;
@@ -40,32 +40,7 @@ impl Herder {
         edits: Vec<(Option<Fields>, Option<Fields>)>,
     ) -> Verdict {
         self.edit_offsets(name, |runnable, stored| {
-            let mut changes = Changes::new();
-            for (partition, offset) in edits {
-                runnable
-                    .plan
-                    .source
-                    .check_offset(partition.as_ref(), offset.as_ref())
-                    .map_err(Refusal::BadRequest)?;
-                let Some(slot) = partition.map(Slot::partition) else {
-                    changes.extend(
-                        stored
-                            .keys()
-                            .filter(|slot| matches!(slot, Slot::Task(_)))
-                            .map(|slot| (slot.clone(), None)),
-                    );
-                    continue;
-                };
-                let ids = stored.get(&slot).cloned().unwrap_or_default();
-                changes.insert(
-                    slot,
-                    offset.map(|offset| Committed {
-                        checkpoint: Checkpoint { offset: Some(offset), notes: Fields::new() },
-                        ..ids
-                    }),
-                );
-            }
-            Ok(changes)
+            runnable.plan.offset_changes(&stored, edits).map_err(Refusal::BadRequest)
         })
         .await
     }

@@ -104,6 +104,23 @@ async fn a_status_says_why_a_task_is_retrying_or_has_failed() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_destination_that_blocks_does_not_look_healthy() {
+    let stream = Stream::local(1).await;
+    stream.put_orders(0..2000).await;
+    let sandbox = with_connector(
+        &stream.connector(json!({"destination.type": "file", "destination.file.path": "pipe"})),
+    );
+    assert!(
+        std::process::Command::new("mkfifo").arg(sandbox.path("pipe")).status().unwrap().success()
+    );
+    let (_worker, rest) = serving(&sandbox, ALONE).await;
+    rest.status_when("c", |status| {
+        status["tasks"][0]["trace"].to_string().contains("has not answered")
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_change_of_config_repeats_nothing_and_log_levels_take_effect() {
     let stream = Stream::local(4).await;
     stream.put_orders(0..2000).await;

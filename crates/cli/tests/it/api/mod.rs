@@ -1,5 +1,6 @@
 //! The REST API.
 
+mod console;
 mod life;
 mod parity;
 mod security;

@@ -1,0 +1,156 @@
+//! The console at `/ui`: its files, and the routes that only it needs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{Path, State};
+use axum::http::header;
+use axum::response::IntoResponse;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use offtake_core::config::{Config, Problems};
+use offtake_core::shape::Shape;
+use offtake_core::{Error, OffsetRow, Offsets, Parcel, blocking};
+use offtake_runtime::ConnectorPlan;
+use offtake_runtime::dead_letters::Letter;
+use offtake_runtime::herder::{Herder, Refusal};
+use serde_json::{Value, json};
+
+use crate::reply::{Body, Failure, Reply};
+use crate::{Api, Ready};
+
+const POLICY: &str = "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+const FILES: [(&str, &str, &str); 9] = [
+    ("/ui", "text/html; charset=utf-8", include_str!("../ui/index.html")),
+    ("/ui/style.css", "text/css; charset=utf-8", include_str!("../ui/style.css")),
+    ("/ui/connector.js", SCRIPT, include_str!("../ui/connector.js")),
+    ("/ui/dom.js", SCRIPT, include_str!("../ui/dom.js")),
+    ("/ui/form.js", SCRIPT, include_str!("../ui/form.js")),
+    ("/ui/main.js", SCRIPT, include_str!("../ui/main.js")),
+    ("/ui/overview.js", SCRIPT, include_str!("../ui/overview.js")),
+    ("/ui/plot.js", SCRIPT, include_str!("../ui/plot.js")),
+    ("/ui/worker.js", SCRIPT, include_str!("../ui/worker.js")),
+];
+
+const PREVIEW_RECORDS: usize = 5;
+const PREVIEW_IDLE: Duration = Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_secs(15);
+const LETTERS_SHOWN: usize = 50;
+const CHARACTERS_SHOWN: usize = 2000;
+
+pub fn routes() -> Router<Arc<Api>> {
+    let serve = |router: Router<_>, (path, kind, content)| {
+        let headers = [
+            (header::CONTENT_TYPE, kind),
+            (header::CONTENT_SECURITY_POLICY, POLICY),
+            (header::CACHE_CONTROL, "no-cache"),
+        ];
+        router.route(path, get(async move || (headers, content).into_response()))
+    };
+    FILES
+        .into_iter()
+        .fold(Router::new(), serve)
+        .route("/offtake/connectors/{name}", get(details))
+        .route("/offtake/connectors/{name}/dead-letters", get(dead_letters))
+        .route("/offtake/shape", post(shape))
+        .route("/offtake/preview", post(preview))
+}
+
+async fn details(Ready(herder): Ready, Path(name): Path<String>) -> Reply {
+    let config =
+        herder.view().borrow().connectors.get(&name).map(|connector| connector.config.clone());
+    let config =
+        herder.planner().plugins.masked(&config.ok_or_else(|| Refusal::no_connector(&name))?);
+    // The rest is worth showing most of all when the destination that keeps the offsets is down.
+    let (offsets, offsets_error) =
+        match tokio::time::timeout(PREVIEW_IDLE, herder.offsets(&name)).await {
+            Ok(Ok(offsets)) => (offsets, None),
+            Ok(Err(refusal)) => (Offsets::new(), Some(Failure::from(refusal).message)),
+            Err(_) => (Offsets::new(), Some("The offsets cannot be read just now.".into())),
+        };
+    let ended =
+        offsets.iter().filter(|(_, committed)| committed.checkpoint.notes.contains_key("ended"));
+    let ended: Vec<Value> = ended.filter_map(|(slot, _)| slot.public_key().parse().ok()).collect();
+    let mut errors = BTreeMap::new();
+    herder.inspect(|connector, task| {
+        let own = task.monitor.recent_errors().into_iter().filter(|_| connector == name);
+        errors.extend(own.enumerate().map(|(order, (at, text))| {
+            ((at, task.id, order), json!({"at": at, "task_id": task.id, "text": text}))
+        }));
+    });
+    Ok(Json(json!({
+        "config": config.values(),
+        "offsets": OffsetRow::list(&name, &offsets),
+        "offsets_error": offsets_error,
+        "ended": ended,
+        "lineage": herder.plan(&name).map(|plan| plan.source.lineage()).unwrap_or_default(),
+        "errors": errors.into_values().rev().collect::<Value>(),
+    })))
+}
+
+async fn dead_letters(
+    State(api): State<Arc<Api>>,
+    Ready(herder): Ready,
+    Path(name): Path<String>,
+) -> Reply {
+    let place = herder.plan(&name)?.bad_records.place().cloned();
+    let place = place.ok_or_else(|| {
+        Failure::bad_request(
+            "This connector keeps no dead letters; set errors.deadletterqueue.topic.name or .file",
+        )
+    })?;
+    let mut letters = blocking(move || (api.read_letters)(place)).await.map_err(Refusal::from)?;
+    letters.retain(|letter| letter.connector == name);
+    let show = |letter: &Letter| {
+        let position = format!("{} {}", letter.origin.shard, letter.record().position);
+        json!({"kept_at": letter.kept_at, "position": position, "reason": letter.reason, "payload": shortened(&String::from_utf8_lossy(&letter.payload))})
+    };
+    Ok(Json(letters.iter().rev().take(LETTERS_SHOWN).map(show).collect()))
+}
+
+/// What the output keys must say for this source.
+async fn shape(Ready(herder): Ready, body: Body) -> Reply {
+    let shape = plan(&herder, &body.config()?)?.source.shape();
+    let value_schema = match shape {
+        Shape::Structs { value, .. } => value.name,
+        Shape::Payload | Shape::PayloadOrAttributes => "bytes",
+    };
+    Ok(Json(json!({"payload_field": shape.payload_field(), "value_schema": value_schema})))
+}
+
+async fn preview(Ready(herder): Ready, body: Body) -> Reply<Json<Vec<String>>> {
+    let plan = plan(&herder, &body.config()?)?;
+    let mut shown = Vec::new();
+    let show = |parcel: &Parcel| {
+        shown.extend(parcel.messages.values().map(|value| shortened(&plan.encoder.display(value))));
+        Ok(())
+    };
+    let reading =
+        offtake_runtime::preview(&plan, Offsets::new(), PREVIEW_RECORDS, PREVIEW_IDLE, show);
+    let late = |_| {
+        Err(Error::transient(
+            "The source did not answer in time; check its endpoint, or see the worker's log",
+        ))
+    };
+    tokio::time::timeout(PATIENCE, reading)
+        .await
+        .unwrap_or_else(late)
+        .map_err(Failure::bad_request)?;
+    Ok(Json(shown))
+}
+
+fn plan(herder: &Herder, config: &Config) -> Reply<ConnectorPlan> {
+    let mut problems = Problems::default();
+    herder
+        .planner()
+        .plan_confined(config, &mut problems)
+        .ok_or_else(|| Failure::bad_request(problems))
+}
+
+fn shortened(text: &str) -> String {
+    text.char_indices()
+        .nth(CHARACTERS_SHOWN)
+        .map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
+}

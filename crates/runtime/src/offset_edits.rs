@@ -1,0 +1,36 @@
+//! Turns an operator's edits into changes of stored offsets.
+
+use offtake_core::{Changes, Checkpoint, Committed, Fields, Offsets, Slot};
+
+use crate::ConnectorPlan;
+
+impl ConnectorPlan {
+    /// Each edit is a partition and its new offset, or `None` to forget it. The notes of the old
+    /// offset, such as the end of a shard, do not carry over.
+    pub fn offset_changes(
+        &self,
+        stored: &Offsets,
+        edits: impl IntoIterator<Item = (Option<Fields>, Option<Fields>)>,
+    ) -> Result<Changes, String> {
+        let mut changes = Changes::new();
+        for (partition, offset) in edits {
+            self.source.check_offset(partition.as_ref(), offset.as_ref())?;
+            let Some(slot) = partition.map(Slot::partition) else {
+                changes.extend(
+                    stored
+                        .keys()
+                        .filter(|slot| matches!(slot, Slot::Task(_)))
+                        .map(|slot| (slot.clone(), None)),
+                );
+                continue;
+            };
+            let ids = stored.get(&slot).cloned().unwrap_or_default();
+            let moved = |offset| Committed {
+                checkpoint: Checkpoint { offset: Some(offset), notes: Fields::new() },
+                ..ids
+            };
+            changes.insert(slot, offset.map(moved));
+        }
+        Ok(changes)
+    }
+}

@@ -1,0 +1,73 @@
+//! Times every destination's commits, and reports one that does not come back.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use offtake_core::{
+    Destination, DestinationPlan, Framing, Medium, Monitor, OffsetStore, Offsets, Receipt, Result,
+    Step, TaskContext,
+};
+
+/// How long a destination may keep a step before the task's status says so.
+const STALL: Duration = Duration::from_secs(10);
+
+pub struct WatchedPlan(pub Arc<dyn DestinationPlan>);
+
+#[async_trait]
+impl DestinationPlan for WatchedPlan {
+    fn medium(&self) -> Medium {
+        self.0.medium()
+    }
+
+    fn reorders(&self) -> Option<(&'static str, &'static str)> {
+        self.0.reorders()
+    }
+
+    fn own_store(&self) -> Option<Arc<dyn OffsetStore>> {
+        self.0.own_store()
+    }
+
+    async fn open(&self, task: &TaskContext, framing: &Framing) -> Result<Box<dyn Destination>> {
+        let inner = watch(&task.monitor, "opening", self.0.open(task, framing)).await?;
+        Ok(Box::new(Watched { inner, monitor: task.monitor.clone() }))
+    }
+}
+
+struct Watched {
+    inner: Box<dyn Destination>,
+    monitor: Arc<Monitor>,
+}
+
+#[async_trait]
+impl Destination for Watched {
+    async fn recover(&mut self) -> Result<Offsets> {
+        watch(&self.monitor, "opening", self.inner.recover()).await
+    }
+
+    async fn write(&mut self, step: Arc<Step>) -> Result<Receipt> {
+        let (began, monitor) = (Instant::now(), self.monitor.clone());
+        let receipt = watch(&monitor, "writing", self.inner.write(step)).await?;
+        Ok(Box::pin(async move {
+            watch(&monitor, "confirming", receipt)
+                .await
+                .inspect(|()| monitor.commit_times.observe(began.elapsed()))
+        }))
+    }
+
+    async fn close(&mut self) -> Result<()> {
+        self.inner.close().await
+    }
+}
+
+async fn watch<T>(monitor: &Monitor, subject: &str, call: impl Future<Output = T>) -> T {
+    let mut call = std::pin::pin!(call);
+    if let Ok(outcome) = tokio::time::timeout(STALL, &mut call).await {
+        return outcome;
+    }
+    monitor
+        .retrying(subject, format!("the destination has not answered for {} s", STALL.as_secs()));
+    let outcome = call.await;
+    monitor.recovered(subject);
+    outcome
+}
