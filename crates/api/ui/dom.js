@@ -17,7 +17,7 @@ export const time = (millis) => new Date(millis).toLocaleTimeString();
 export function duration(millis) {
   if (millis == null) return '';
   const [size, unit] = [[3600e3, 'h'], [60e3, 'min']].find(([size]) => millis >= size) ?? [1000, 's'];
-  return `${(millis / size).toFixed(1)} ${unit}`;
+  return `${(millis / size).toFixed(1)}\u00a0${unit}`;
 }
 
 // A table whose `show(rows)` replaces only the cells that changed, so focus and selection survive.

@@ -165,3 +165,14 @@ async fn records_may_lack_a_key_a_time_and_data_and_times_keep_their_millisecond
     assert_eq!(found, [json!(["k", 1_787_208_784_705u64, ""]), json!([null, null, ""])]);
     assert_eq!(sandbox.offsets().await[0]["value"], json!({"sequenceNumber": long}));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_expired_page_token_starts_the_listing_again() {
+    let (sandbox, _) = behind(2, json!({}), |call| match (call.operation.as_str(), call.number) {
+        ("ListShards", 0) => Action::Reply(json!({"Shards": [], "NextToken": "stale"})),
+        _ if call.request["NextToken"] == "stale" => Action::Fail(400, "ExpiredNextTokenException"),
+        _ => Action::Forward,
+    })
+    .await;
+    assert_all_arrive(&sandbox).await;
+}
