@@ -13,15 +13,15 @@ from runs import Load, Replay, WorkerDied
 from workers import Floor, Jvm, Offtake, output_modes
 
 # A page is at most 400 KiB: what a shard yields in one of its five calls a second.
-LOADS = {"256 B": Load(256, 256_000, 1000), "4 KiB": Load(4096, 25_600, 100), "100 KiB": Load(102_400, 1024, 4)}
+LOADS = {"256 B": Load(256, 128_000, 1000), "4 KiB": Load(4096, 25_600, 100), "100 KiB": Load(102_400, 1024, 4)}
 SMALL = LOADS["256 B"]
 TRICKLE = SMALL._replace(records=100, shards=4)
-RATES = {"256 B": 4000, "4 KiB": 1000, "100 KiB": 40}
-PACED_SECONDS = 1.5
-HEAPS_MIB = [64, 96, 128, 192, 256, 384, 512, 1024]
+# The most that four shards may be written.
+STEADY = SMALL._replace(records=6000, shards=4, rate=4000)
+HEAPS_MIB = [64, 128, 256, 512, 1024]
 # A heap is good if it keeps this share of the default heap's records a second.
 GOOD_HEAP = 0.9
-WARM_UP_RUNS = range(4, 10)
+WARM_UP_RUNS = range(6, 12)
 
 
 class Benchmark:
@@ -47,6 +47,8 @@ class Benchmark:
 
     def warm(self, row, jvm):
         """Runs until one is no cheaper than the best before it. Returns the last two runs' best rate."""
+        for payload in self.payloads[1:]:
+            self.note(f"warm-up, {row}", self.replay.drain(jvm, LOADS[payload]))
         runs = []
         while len(runs) < WARM_UP_RUNS.stop:
             runs.append(self.note(f"warm-up, {row}", self.replay.drain(jvm, SMALL)))
@@ -59,8 +61,6 @@ class Benchmark:
         """The JVM and each rival take turns."""
         for payload in self.payloads:
             load = LOADS[payload]
-            if load != SMALL:
-                self.note(f"warm-up, {row}", self.replay.drain(jvm, load))
             for _ in range(self.runs):
                 self.same_output(load, self.note(f"{payload}, {row}", self.replay.drain(jvm, load)))
                 if rivals:
@@ -68,12 +68,10 @@ class Benchmark:
                     self.drain(f"{payload}, floor", Floor(self.source), load)
 
     def latency(self, jvm):
-        for payload in self.payloads:
-            load = LOADS[payload]._replace(shards=4, rate=RATES[payload], records=int(RATES[payload] * PACED_SECONDS))
-            for _ in range(self.runs):
-                self.same_output(load, self.note(f"{payload}, JVM", self.replay.pace(jvm, load)))
-                with Offtake(self.source) as offtake:
-                    self.same_output(load, self.note(f"{payload}, Offtake", self.replay.pace(offtake, load)))
+        for _ in range(self.runs):
+            self.same_output(STEADY, self.note("256 B, JVM", self.replay.pace(jvm, STEADY)))
+            with Offtake(self.source) as offtake:
+                self.same_output(STEADY, self.note("256 B, Offtake", self.replay.pace(offtake, STEADY)))
 
     def smallest_heap(self):
         wanted = GOOD_HEAP * median(self.samples["256 B, JVM"]["per_second"])
@@ -83,7 +81,7 @@ class Benchmark:
                     if self.warm(f"{heap} MiB heap", jvm) >= wanted or heap == HEAPS_MIB[-1]:
                         self.beside("JVM, small heap", jvm, rivals=False)
                         return self.note("small heap", {"mib": heap})
-            except (WorkerDied, ConnectionError) as error:
+            except (WorkerDied, OSError) as error:
                 print(f"a {heap} MiB heap is too small: {error}", file=sys.stderr)
                 for payload in self.payloads:
                     self.samples.pop(f"{payload}, JVM, small heap", None)
@@ -95,7 +93,7 @@ class Benchmark:
 
     def alone(self):
         """The targets that compare Offtake with itself and with the floor."""
-        source, few = self.source, SMALL._replace(records=96_000, shards=16)
+        source, few = self.source, SMALL._replace(records=48_000, shards=16)
         for _ in range(self.runs):
             for mode in output_modes(source):
                 self.drain(f"mode {mode}", Offtake(source, mode))
@@ -107,7 +105,7 @@ class Benchmark:
             self.drain("1x", Offtake(source), few)
             self.drain("10x connectors", Offtake(source), few, connectors=10)
             if source == "kinesis":
-                self.drain("10x shards", Offtake(source), few._replace(records=960_000, shards=160))
+                self.drain("10x shards", Offtake(source), few._replace(records=480_000, shards=160))
         self.drain("10x records", Offtake(source), SMALL._replace(records=SMALL.records * 10))
 
     def run(self, quick):

@@ -46,9 +46,11 @@ class Replay:
             steer("release")
         configs = [connector(worker.source, stream, topic, self.address) for stream, topic in topics.items()]
         worker.begin(configs)
-        yield steer
-        worker.end(configs)
-        steer("delete")
+        try:
+            yield steer
+            worker.end(configs)
+        finally:
+            steer("delete")
 
     def drain(self, worker, load, connectors=1):
         """A backlog, timed from when the worker's first request is answered."""
