@@ -35,6 +35,7 @@ pub enum Command {
     /// Define and run pipelines into SQL tables, and query them
     Sql(crate::sql::Args),
     /// List the bad records that a connector set aside, or deliver them again
+    #[command(after_help = "Example:\n  offtake dead-letters list worker.properties orders.json")]
     DeadLetters(crate::dead_letters::Args),
     /// Report every problem of every file, without using the network
     #[command(after_help = "Example:\n  offtake validate worker.properties connectors/*.json")]
