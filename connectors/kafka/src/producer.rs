@@ -68,11 +68,7 @@ impl ClientContext for Reports {
         // Durations are cut so that one cause logs once.
         let cause = without_duration(reason);
         match error.rdkafka_error_code() {
-            Some(Code::Fatal) if reason.contains("fenced") => self.task.alarm.raise(fenced()),
-            Some(Code::Fatal) => self
-                .task
-                .alarm
-                .raise(Error::transient(format!("the Kafka producer must start anew: {reason}"))),
+            Some(Code::Fenced | Code::ProducerFenced) => self.task.alarm.raise(fenced()),
             // It says less than the error that led to it.
             Some(Code::AllBrokersDown) => {}
             // A failure to get a token is reported only once, perhaps before the first record.
@@ -109,7 +105,7 @@ pub enum Phase {
 
 fn fenced() -> Error {
     Error::fenced(
-        "another worker has started this task and taken over its transactional id; run only one, or use a cluster",
+        "another worker has started this task and taken over its transactional id, or a transaction timed out; run only one worker, or use a cluster",
     )
 }
 
@@ -178,6 +174,19 @@ impl Producer {
     pub async fn abort_if_open(&self) {
         let client = self.client.clone();
         let _ = tokio::task::spawn_blocking(move || client.abort_transaction(ABORT_PATIENCE)).await;
+    }
+
+    /// The true cause of a failed transaction, which this aborts. A fenced producer's calls fail in
+    /// many ways that look passing, and to start again would fence the new owner in turn.
+    pub async fn diagnose(&self, error: Error) -> Error {
+        if !error.is_transient() {
+            return error;
+        }
+        self.abort_if_open().await;
+        match self.client.client().fatal_error() {
+            Some((Code::Fenced | Code::ProducerFenced, _)) => fenced(),
+            _ => error,
+        }
     }
 
     /// Never returns. Retries put messages back in the queue, so one purge is not enough.

@@ -111,8 +111,8 @@ async fn commit_every(interval: Duration, current: Arc<Mutex<Current>>) {
         tokio::time::sleep(interval).await;
         let mut current = current.lock().await;
         if let Err(error) = current.commit().await {
-            current.task.alarm.raise(error.clone());
-            current.halted = Some(error);
+            let error = current.halt(error).await;
+            current.task.alarm.raise(error);
         }
     }
 }
@@ -157,8 +157,12 @@ impl Destination for Transactional {
             Ok(()) if self.timer.is_some() && !is_urgent => Ok(()),
             outcome => current.commit().await.map_err(Shortfall::from).and(outcome),
         };
-        current.halted = outcome.as_ref().err().map(|shortfall| shortfall.error.clone());
-        Ok(settled(outcome))
+        Ok(settled(match outcome {
+            Ok(()) => Ok(()),
+            Err(Shortfall { delivered, error }) => {
+                Err(Shortfall { delivered, error: current.halt(error).await })
+            }
+        }))
     }
 
     async fn close(&mut self) -> Result<()> {
@@ -172,6 +176,12 @@ impl Destination for Transactional {
 }
 
 impl Current {
+    /// Refuses every later step.
+    async fn halt(&mut self, error: Error) -> Error {
+        self.halted = Some(error.clone());
+        self.halted.insert(self.writer.producer.diagnose(error).await).clone()
+    }
+
     /// Adds the step to the open transaction. After a `Shortfall`, what it calls delivered is there.
     async fn add(&mut self, step: &Step) -> Result<(), Shortfall> {
         self.writer.create_topics(step).await?;

@@ -82,24 +82,19 @@ async fn a_refused_record_is_found_within_its_transaction() {
 #[ignore = "needs kafka"]
 async fn a_second_worker_fences_the_first() {
     let (stream, topic) = (Stream::local(1).await, Topic::shared(1).await);
-    let [old, new] = [(); 2].map(|()| exactly_once(&stream, &topic, json!({})));
-    let mut workers = Vec::new();
-    for (sandbox, ids) in [(&old, 0..10), (&new, 10..20)] {
-        let mut worker = sandbox.start(TO_KAFKA);
-        stream.put_orders(ids.clone()).await;
-        worker.until("the orders", async |_| topic.order_ids().await.len() as u64 == ids.end).await;
-        workers.push(worker);
-    }
-    let mut next = 20;
-    workers[0]
-        .until("its failure", async |worker| {
-            stream.put_orders(next..next + 1).await;
-            next += 1;
-            worker.stderr().contains("another worker has started this task")
-        })
-        .await;
-    workers[1].until("the rest", async |_| topic.order_ids().await.len() as u64 >= next).await;
-    Audit::of(0..next, topic.order_ids().await).assert_exactly_once();
+    let sandboxes =
+        [(); 2].map(|()| exactly_once(&stream, &topic, json!({})).env("OFFTAKE_LOG", "debug"));
+    let mut old = sandboxes[0].start(TO_KAFKA);
+    stream.put_orders(0..10).await;
+    old.until("the orders", async |_| topic.order_ids().await.len() == 10).await;
+    let mut new = sandboxes[1].start(TO_KAFKA);
+    new.until_logged("reading shardId-").await;
+    stream.put_orders(10..20).await;
+    old.until_logged("another worker has started this task").await;
+    stream.put_orders(20..30).await;
+    new.until("the rest", async |_| topic.order_ids().await.len() >= 30).await;
+    Audit::of(0..30, topic.order_ids().await).assert_exactly_once();
+    assert!(!new.stderr().contains("another worker"), "{}", new.stderr());
 }
 
 #[tokio::test]
