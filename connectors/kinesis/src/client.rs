@@ -12,7 +12,6 @@ use aws_sdk_kinesis::config::{
     ConfigBag, Credentials, Intercept, RuntimeComponents, SharedHttpClient,
 };
 use aws_sdk_kinesis::error::{BoxError, ProvideErrorMetadata, SdkError};
-use aws_sdk_kinesis::operation::get_records::GetRecordsOutput;
 use aws_sdk_kinesis::operation::list_shards::builders::ListShardsFluentBuilder;
 use aws_sdk_kinesis::primitives::DateTime;
 use aws_sdk_kinesis::types::ShardIteratorType;
@@ -25,6 +24,7 @@ use crate::failure::Failure;
 use crate::lineage::{Resume, Shard};
 use crate::loss;
 use crate::progress::Identity;
+use crate::reply::{Reply, ReplyDecoder};
 use crate::settings::Settings;
 
 /// What the service says of a stream, as far as the caller may ask.
@@ -162,10 +162,13 @@ impl Stream {
         Ok(self.judge("GetShardIterator", request.send().await)?.shard_iterator)
     }
 
-    pub async fn records(&self, iterator: &str) -> Result<GetRecordsOutput, Failure> {
+    pub async fn records(&self, iterator: &str) -> Result<Reply, Failure> {
         let request =
             self.client.get_records().shard_iterator(iterator).limit(self.settings.record_limit);
-        self.judge("GetRecords", request.set_stream_arn(self.arn()).send().await)
+        let decoder = ReplyDecoder::default();
+        let request = request.set_stream_arn(self.arn()).customize().interceptor(decoder.clone());
+        self.judge("GetRecords", request.send().await)?;
+        decoder.take().ok_or_else(|| Failure::passing("GetRecords had no reply"))
     }
 
     pub fn judge<T, E>(&self, call: &str, outcome: Result<T, SdkError<E>>) -> Result<T, Failure>

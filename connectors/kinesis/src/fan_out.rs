@@ -7,10 +7,10 @@ use async_trait::async_trait;
 use aws_sdk_kinesis::operation::subscribe_to_shard::SubscribeToShardOutput;
 use aws_sdk_kinesis::primitives::DateTime;
 use aws_sdk_kinesis::types::{
-    ConsumerStatus, ShardIteratorType, StartingPosition, SubscribeToShardEvent,
+    self, ConsumerStatus, ShardIteratorType, StartingPosition, SubscribeToShardEvent,
     SubscribeToShardEventStream,
 };
-use offtake_core::{Budget, Error, Monitor, Permit, Record, Result};
+use offtake_core::{Budget, Error, Monitor, Permit, Position, Record, Result};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::client::{Description, Stream};
@@ -176,7 +176,8 @@ impl Subscriber {
                 return Ok(None);
             }
         };
-        let mut page = Page::new(event.records, LARGEST_EVENT, Some(event.millis_behind_latest));
+        let records = event.records.into_iter().map(convert).collect();
+        let mut page = Page::new(records, LARGEST_EVENT, Some(event.millis_behind_latest));
         if permit.is_none() {
             permit = self.reserve_soon(page.records.iter().map(Record::weight).sum()).await;
         }
@@ -208,5 +209,19 @@ impl Feed for Subscriber {
 
     fn forget_position(&mut self) {
         (self.subscription, self.continuation, self.is_behind) = (None, None, true);
+    }
+}
+
+fn convert(record: types::Record) -> Record {
+    // The wire has fractional seconds as a float, so 0.705 may arrive as 0.70499998.
+    let millis = |time: DateTime| {
+        time.secs()
+            .saturating_mul(1000)
+            .saturating_add(i64::from((time.subsec_nanos() + 500_000) / 1_000_000))
+    };
+    Record {
+        key: record.partition_key,
+        timestamp: record.approximate_arrival_timestamp.map(millis),
+        ..Record::new(record.data.into_bytes(), Position::Sequence(record.sequence_number))
     }
 }

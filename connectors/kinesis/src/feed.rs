@@ -1,9 +1,7 @@
 //! What polling and fan-out have in common: each yields a shard's records a page at a time.
 
 use async_trait::async_trait;
-use aws_sdk_kinesis::primitives::DateTime;
-use aws_sdk_kinesis::types;
-use offtake_core::{Permit, Position, Record};
+use offtake_core::{Permit, Record};
 
 use crate::failure::Failure;
 use crate::lineage::{Resume, Shard};
@@ -34,8 +32,7 @@ pub struct Page {
 }
 
 impl Page {
-    pub fn new(records: Vec<types::Record>, limit: usize, lag: Option<i64>) -> Self {
-        let records: Vec<_> = records.into_iter().map(convert).collect();
+    pub fn new(records: Vec<Record>, limit: usize, lag: Option<i64>) -> Self {
         let bytes: usize = records.iter().map(|record| record.payload.len()).sum();
         let is_full = records.len() >= limit || bytes > LARGEST_REPLY / 2;
         Self { records, lag, is_full, ..Self::default() }
@@ -44,19 +41,5 @@ impl Page {
     /// An empty page says nothing by itself: a shard that is behind can have many in a row.
     pub fn is_caught_up(&self) -> bool {
         self.lag.map_or(self.records.is_empty(), |lag| lag == 0) && !self.is_full
-    }
-}
-
-fn convert(record: types::Record) -> Record {
-    // The wire has fractional seconds as a float, so 0.705 may arrive as 0.70499998.
-    let millis = |time: DateTime| {
-        time.secs()
-            .saturating_mul(1000)
-            .saturating_add(i64::from((time.subsec_nanos() + 500_000) / 1_000_000))
-    };
-    Record {
-        key: record.partition_key,
-        timestamp: record.approximate_arrival_timestamp.map(millis),
-        ..Record::new(record.data.into_bytes(), Position::Sequence(record.sequence_number))
     }
 }

@@ -10,6 +10,7 @@ mod loss;
 mod poller;
 mod progress;
 mod reader;
+mod reply;
 mod settings;
 mod source;
 mod start;

@@ -17,20 +17,24 @@ pub struct Shard {
 impl From<types::Shard> for Shard {
     fn from(shard: types::Shard) -> Self {
         let parents = shard.parent_shard_id.into_iter().chain(shard.adjacent_parent_shard_id);
-        let hash_keys = shard.hash_key_range.and_then(hash_keys);
+        let hash_keys = shard.hash_key_range.and_then(range_of);
         Self { id: shard.shard_id, parents: parents.collect(), hash_keys }
     }
 }
 
 impl From<types::ChildShard> for Shard {
     fn from(child: types::ChildShard) -> Self {
-        let hash_keys = child.hash_key_range.and_then(hash_keys);
+        let hash_keys = child.hash_key_range.and_then(range_of);
         Self { id: child.shard_id, parents: child.parent_shards, hash_keys }
     }
 }
 
-fn hash_keys(range: types::HashKeyRange) -> Option<RangeInclusive<u128>> {
-    Some(range.starting_hash_key.parse().ok()?..=range.ending_hash_key.parse().ok()?)
+fn range_of(range: types::HashKeyRange) -> Option<RangeInclusive<u128>> {
+    hash_keys(&range.starting_hash_key, &range.ending_hash_key)
+}
+
+pub fn hash_keys(first: &str, last: &str) -> Option<RangeInclusive<u128>> {
+    Some(first.parse().ok()?..=last.parse().ok()?)
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 use crate::client::Stream;
 use crate::failure::Failure;
 use crate::feed::{Feed, Page, RESERVATION};
-use crate::lineage::{Resume, Shard};
+use crate::lineage::Resume;
 
 /// The service allows a shard five calls a second.
 const CALL_SPACING: Duration = Duration::from_millis(205);
@@ -46,15 +46,13 @@ impl Feed for Poller {
         let reply = reply.inspect_err(|failure| {
             self.iterator.take_if(|_| failure.is_expired_iterator());
         })?;
-        self.iterator = reply.next_shard_iterator;
+        self.iterator = reply.next_iterator;
         let settings = &self.stream.settings;
-        let page =
-            Page::new(reply.records, settings.record_limit as usize, reply.millis_behind_latest);
+        let page = Page::new(reply.records, settings.record_limit as usize, reply.lag);
         if page.records.is_empty() && page.is_caught_up() {
             self.next_call = self.next_call.max(Instant::now() + settings.idle_pause);
         }
-        let children = reply.child_shards.into_iter().flatten().map(Shard::from);
-        Ok(Page { permit, children: self.iterator.is_none().then(|| children.collect()), ..page })
+        Ok(Page { permit, children: self.iterator.is_none().then_some(reply.children), ..page })
     }
 
     fn forget_position(&mut self) {

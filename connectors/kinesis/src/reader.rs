@@ -1,5 +1,6 @@
 //! Reads one shard to its end, from either kind of feed, and sends its records on in batches.
 
+use std::fmt::Write;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
@@ -166,7 +167,7 @@ impl Reader {
         let (mut records, mut weight) = (Vec::with_capacity(packed.len()), 0);
         let mut unread: usize = packed.iter().map(|record| record.payload.len()).sum();
         let room = RESERVATION.min(self.outlet.budget.capacity());
-        let mut has_grown = false;
+        let (mut has_grown, mut sequence) = (false, String::new());
         for record in packed {
             if has_grown && !records.is_empty() && weight + unread > room {
                 self.send(std::mem::take(&mut records), Permit::default(), turn);
@@ -174,8 +175,9 @@ impl Reader {
                 turn.shrink_to(1);
                 weight = 0;
             }
-            let (first, sequence, arrival) =
-                (records.len(), record.position.to_string(), record.timestamp);
+            let (first, arrival) = (records.len(), record.timestamp);
+            sequence.clear();
+            let _ = write!(sequence, "{}", record.position);
             unread -= record.payload.len();
             match self.unpacker.unpack(&record, self.hash_keys.as_ref()) {
                 None => records.push(record),
@@ -191,7 +193,9 @@ impl Reader {
                 }
             }
             weight += records[first..].iter().map(Record::weight).sum::<usize>();
-            (self.progress.sequence, self.progress.is_foreign) = (Some(sequence), false);
+            // The two buffers take turns, which saves an allocation for each record.
+            sequence = self.progress.sequence.replace(sequence).unwrap_or_default();
+            self.progress.is_foreign = false;
             self.advance(arrival);
         }
         if let Some(sequence) = self.progress.resume_after() {
