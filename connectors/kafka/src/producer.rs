@@ -21,6 +21,7 @@ const SUBJECT: &str = "kafka";
 /// How long Kafka may leave messages unconfirmed before the task's status says so.
 const STALL: Duration = Duration::from_secs(10);
 const ABORT_PATIENCE: Duration = Duration::from_secs(2);
+const START_PATIENCE: Duration = Duration::from_millis(250);
 const PURGE_PAUSE: Duration = Duration::from_millis(100);
 const QUEUE_FULL_PAUSE: Duration = Duration::from_millis(2);
 
@@ -129,6 +130,14 @@ impl Producer {
         *next = next.wrapping_add(1);
         self.client.context().update(*next, |_| {});
         Group { client: &self.client, id: *next, size: 0 }
+    }
+
+    /// librdkafka asks for its producer id when metadata arrives from a broker that it knows by id,
+    /// or else after half a second. The first reply names the brokers, and the second comes from one.
+    pub fn hasten_start(&self, topic: &str) {
+        let (client, topic) = (self.client.clone(), topic.to_owned());
+        let ask = move || client.client().fetch_metadata(Some(&topic), START_PATIENCE);
+        tokio::task::spawn_blocking(move || ask().and_then(|_| ask()).is_ok());
     }
 
     /// Takes a transaction through one phase. A call that merely timed out is repeated, because only

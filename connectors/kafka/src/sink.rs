@@ -11,11 +11,12 @@ pub struct KafkaSink {
     writer: Arc<Writer>,
     /// Why an earlier step was cut short. Nothing may follow it.
     halted: Option<Error>,
+    has_started: bool,
 }
 
 impl KafkaSink {
     pub fn new(writer: Writer) -> Self {
-        Self { writer: Arc::new(writer), halted: None }
+        Self { writer: Arc::new(writer), halted: None, has_started: false }
     }
 }
 
@@ -27,6 +28,10 @@ impl Sink for KafkaSink {
         }
         let writer = self.writer.clone();
         writer.create_topics(&step).await?;
+        if let Some((_, first)) = step.messages().next().filter(|_| !self.has_started) {
+            writer.producer.hasten_start(writer.topic_of(first));
+            self.has_started = true;
+        }
         let mut group = writer.producer.group();
         let mut queued = Ok(());
         for ((parcel, message), number) in step.messages().zip(0..) {

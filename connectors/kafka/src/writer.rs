@@ -66,7 +66,7 @@ impl Writer {
         }
     }
 
-    fn topic_of<'a>(&'a self, message: &'a Message) -> &'a str {
+    pub fn topic_of<'a>(&'a self, message: &'a Message) -> &'a str {
         message.topic.as_deref().unwrap_or(&self.topic)
     }
 

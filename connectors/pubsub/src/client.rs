@@ -6,6 +6,7 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
+use bytes::Bytes;
 use google_cloud_auth::credentials::{CacheableResource, Credentials};
 use http::uri::PathAndQuery;
 use offtake_core::{Error, Result, causes, lock};
@@ -63,13 +64,13 @@ impl Client {
         grpc.streaming(request, method, ProstCodec::default()).await.map(Response::into_inner)
     }
 
-    pub async fn acknowledge(&self, ack_ids: Vec<String>) -> Result<(), Status> {
+    pub async fn acknowledge(&self, ack_ids: Vec<Bytes>) -> Result<(), Status> {
         self.call(ACKNOWLEDGE, Acknowledge { subscription: self.subscription.clone(), ack_ids })
             .await
     }
 
     /// Zero seconds hands the messages back.
-    pub async fn set_deadline(&self, ack_ids: Vec<String>, seconds: i32) -> Result<(), Status> {
+    pub async fn set_deadline(&self, ack_ids: Vec<Bytes>, seconds: i32) -> Result<(), Status> {
         let subscription = self.subscription.clone();
         self.call(MODIFY_DEADLINE, ModifyDeadline { subscription, seconds, ack_ids }).await
     }

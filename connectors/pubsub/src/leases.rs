@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use offtake_core::{Backoff, Monitor, Result, lock};
 use tokio::sync::Notify;
@@ -31,7 +32,7 @@ const PATIENCE_WITH_AN_ID: Duration = Duration::from_secs(60);
 pub type Ticket = u64;
 
 struct Lease {
-    ack_ids: Vec<String>,
+    ack_ids: Vec<Bytes>,
     bytes: usize,
     received: Instant,
     extend_at: Instant,
@@ -86,7 +87,7 @@ impl Leases {
         self.is_exactly_once.load(Ordering::Relaxed)
     }
 
-    pub fn hold(&self, ack_ids: Vec<String>, bytes: usize) -> Ticket {
+    pub fn hold(&self, ack_ids: Vec<Bytes>, bytes: usize) -> Ticket {
         let received = Instant::now();
         // Nothing tells how much of the first deadline was spent on the way here.
         let wait = if self.is_exactly_once() { Duration::ZERO } else { FIRST_DEADLINE / 5 };
@@ -180,14 +181,14 @@ impl Leases {
         }
     }
 
-    async fn send(&self, verb: Verb, ack_ids: Vec<String>) -> Result<()> {
+    async fn send(&self, verb: Verb, ack_ids: Vec<Bytes>) -> Result<()> {
         // With ordering keys, an exactly-once subscription refuses acknowledgements out of order.
         let is_ordered = self.is_exactly_once() && matches!(verb, Verb::Acknowledge);
         let calls = stream::iter(requests(ack_ids)).map(|ids| self.send_one(verb, ids));
         calls.buffer_unordered(if is_ordered { 1 } else { CALLS_AT_ONCE }).try_collect().await
     }
 
-    async fn send_one(&self, verb: Verb, mut ids: Vec<String>) -> Result<()> {
+    async fn send_one(&self, verb: Verb, mut ids: Vec<Bytes>) -> Result<()> {
         let subject = match verb {
             Verb::Acknowledge => "acknowledging",
             Verb::Extend(_) => "extending deadlines",
@@ -235,8 +236,8 @@ impl Leases {
 }
 
 /// Divides ids, in order, among requests that the service will take.
-fn requests(ack_ids: Vec<String>) -> Vec<Vec<String>> {
-    let (mut requests, mut bytes) = (Vec::<Vec<String>>::new(), 0);
+fn requests(ack_ids: Vec<Bytes>) -> Vec<Vec<Bytes>> {
+    let (mut requests, mut bytes) = (Vec::<Vec<Bytes>>::new(), 0);
     for id in ack_ids {
         bytes += id.len();
         match requests.last_mut() {

@@ -1,6 +1,7 @@
 //! One task: batches whatever its streams have received, and acknowledges after delivery.
 
 use std::collections::BTreeSet;
+use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,6 +25,8 @@ use crate::settings::Settings;
 use crate::wire::PullRequest;
 
 const REPLIES_IN_A_BATCH: usize = 1000;
+/// A batch takes no further reply once it weighs this much, so that it stays in the processor's cache.
+const FULL_BATCH: usize = 1 << 20;
 const PROBE_AFTER: Duration = Duration::from_secs(10);
 const PROBE_AFTER_IN_BOUNDED_RUN: Duration = Duration::from_millis(250);
 
@@ -148,15 +151,21 @@ impl Source for PubSubSource {
                 busy_at = Instant::now();
                 idle_streams.clear();
             }
-            let (mut records, mut tickets) = (Vec::new(), Vec::new());
+            let (mut records, mut tickets, mut weight) = (Vec::new(), Vec::new(), 0);
             for event in events.drain(..) {
                 match event {
                     Event::Arrived(ticket, messages) => {
                         tickets.push((ticket, messages.len()));
                         records.extend(messages.into_iter().map(|message| {
                             self.count = self.count.saturating_add(1);
-                            self.mapping.record(message, self.count)
+                            let record = self.mapping.record(message, self.count);
+                            weight += record.weight();
+                            record
                         }));
+                        if weight >= FULL_BATCH {
+                            self.send(take(&mut records), take(&mut tickets), &outlet).await;
+                            (weight, busy_at) = (0, Instant::now());
+                        }
                     }
                     Event::Quiet { stream, time } => {
                         let time = time.min(busy_at.elapsed());

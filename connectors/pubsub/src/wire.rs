@@ -40,8 +40,9 @@ pub struct Properties {
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Received {
-    #[prost(string, tag = "1")]
-    pub ack_id: String,
+    /// Text on the wire, but opaque, so it can stay a slice of the reply.
+    #[prost(bytes = "bytes", tag = "1")]
+    pub ack_id: Bytes,
     #[prost(message, optional, tag = "2")]
     pub message: Option<PubsubMessage>,
 }
@@ -87,8 +88,8 @@ impl From<PubsubMessage> for model::Message {
 pub struct Acknowledge {
     #[prost(string, tag = "1")]
     pub subscription: String,
-    #[prost(string, repeated, tag = "2")]
-    pub ack_ids: Vec<String>,
+    #[prost(bytes = "bytes", repeated, tag = "2")]
+    pub ack_ids: Vec<Bytes>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -97,8 +98,8 @@ pub struct ModifyDeadline {
     pub subscription: String,
     #[prost(int32, tag = "3")]
     pub seconds: i32,
-    #[prost(string, repeated, tag = "4")]
-    pub ack_ids: Vec<String>,
+    #[prost(bytes = "bytes", repeated, tag = "4")]
+    pub ack_ids: Vec<Bytes>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -122,11 +123,11 @@ struct ErrorInfo {
 }
 
 /// The ack ids that an exactly-once subscription refused, each with whether to try it again.
-pub fn refused_ids(status: &tonic::Status) -> HashMap<String, bool> {
+pub fn refused_ids(status: &tonic::Status) -> HashMap<Bytes, bool> {
     let details = Status::decode(status.details()).unwrap_or_default().details;
     let verdict = |(id, reason): (String, String)| {
         let passes = reason.starts_with("TRANSIENT_");
-        (passes || reason.starts_with("PERMANENT_")).then_some((id, passes))
+        (passes || reason.starts_with("PERMANENT_")).then_some((id.into(), passes))
     };
     details
         .into_iter()

@@ -1,18 +1,33 @@
 use std::sync::Arc;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 /// The bytes that one task may have in flight.
 #[derive(Clone, Debug)]
 pub struct Budget {
     free: Arc<Semaphore>,
     capacity: u32,
+    read_ahead: Option<ReadAhead>,
+}
+
+#[derive(Clone, Debug)]
+struct ReadAhead {
+    /// The bytes of the batches that have been sent on and are not yet confirmed.
+    backlog: watch::Sender<usize>,
+    limit: usize,
 }
 
 impl Budget {
     pub fn new(capacity: u32) -> Self {
         let free = Arc::new(Semaphore::new(capacity as usize));
-        Self { free, capacity }
+        Self { free, capacity, read_ahead: None }
+    }
+
+    /// The same budget, whose readers also wait while over `limit` bytes await confirmation. The
+    /// capacity must allow for the largest reply of every call under way, and a fast source would
+    /// fill all that room with records that only wait.
+    pub fn with_read_ahead(self, limit: usize) -> Self {
+        Self { read_ahead: Some(ReadAhead { backlog: watch::Sender::default(), limit }), ..self }
     }
 
     /// Waits for room. A request is capped at the whole budget, or it could never be met.
@@ -20,7 +35,19 @@ impl Budget {
     pub async fn reserve(&self, bytes: usize) -> Permit {
         let bytes = u32::try_from(bytes).unwrap_or(u32::MAX).min(self.capacity);
         // The semaphore is never closed.
-        Permit(self.free.clone().acquire_many_owned(bytes).await.ok())
+        let held = self.free.clone().acquire_many_owned(bytes).await.ok();
+        // Only now, or every reader that was already queueing would get through.
+        if let Some(ReadAhead { backlog, limit }) = &self.read_ahead {
+            let _ = backlog.subscribe().wait_for(|backlog| backlog <= limit).await;
+        }
+        Permit { held, in_backlog: None }
+    }
+
+    pub(crate) fn add_to_backlog(&self, permit: &mut Permit) {
+        if let (Some(ReadAhead { backlog, .. }), Some(held)) = (&self.read_ahead, &permit.held) {
+            backlog.send_modify(|backlog| *backlog += held.num_permits());
+            permit.in_backlog = Some(InBacklog(backlog.clone(), held.num_permits()));
+        }
     }
 
     pub fn capacity(&self) -> usize {
@@ -34,12 +61,24 @@ impl Budget {
 
 /// A share of a budget, returned on drop.
 #[derive(Debug, Default)]
-pub struct Permit(Option<OwnedSemaphorePermit>);
+pub struct Permit {
+    held: Option<OwnedSemaphorePermit>,
+    in_backlog: Option<InBacklog>,
+}
+
+#[derive(Debug)]
+struct InBacklog(watch::Sender<usize>, usize);
+
+impl Drop for InBacklog {
+    fn drop(&mut self) {
+        self.0.send_modify(|backlog| *backlog -= self.1);
+    }
+}
 
 impl Permit {
     /// Refunds whatever exceeds `bytes`.
     pub fn shrink_to(&mut self, bytes: usize) {
-        if let Some(held) = &mut self.0 {
+        if let Some(held) = &mut self.held {
             drop(held.split(held.num_permits().saturating_sub(bytes)));
         }
     }
@@ -60,5 +99,18 @@ mod tests {
         assert_eq!(budget.in_use(), 30);
         drop(permit);
         assert_eq!(budget.in_use(), 0);
+    }
+
+    #[test]
+    fn a_backlog_also_holds_back_readers_that_were_already_queueing() {
+        let budget = Budget::new(100).with_read_ahead(10);
+        let mut first = budget.reserve(100).now_or_never().unwrap();
+        let mut queueing = Box::pin(budget.reserve(50));
+        assert!((&mut queueing).now_or_never().is_none());
+        first.shrink_to(11);
+        budget.add_to_backlog(&mut first);
+        assert!((&mut queueing).now_or_never().is_none());
+        drop(first);
+        assert!(queueing.now_or_never().is_some());
     }
 }

@@ -117,7 +117,8 @@ impl Outlet {
         Self { batches, budget }
     }
 
-    pub fn send(&self, batch: Batch) {
+    pub fn send(&self, mut batch: Batch) {
+        self.budget.add_to_backlog(&mut batch.permit);
         // With no receiver the task is ending, and a dropped batch counts as not delivered.
         let _ = self.batches.send(batch);
     }

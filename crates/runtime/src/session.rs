@@ -3,8 +3,6 @@
 //! Four stages are joined by queues: read, encode, write, confirm. When a stage ends, the ones
 //! before it see their queue close and stop, and the ones after it finish what they hold.
 
-mod read_ahead;
-
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,7 +18,6 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use self::read_ahead::ReadAhead;
 use crate::encode::{Claim, encode};
 use crate::herder::Tenure;
 use crate::{ConnectorPlan, TaskOptions};
@@ -29,6 +26,9 @@ use crate::{ConnectorPlan, TaskOptions};
 pub const SUBJECT: &str = "task";
 /// How long the last commit and the last acknowledgements may each take.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
+/// The part of the budget that may await a plain producer, and the least that it comes to.
+const READ_AHEAD_SHARE: usize = 32;
+const LEAST_READ_AHEAD: usize = 8 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
@@ -113,21 +113,15 @@ impl Session<'_> {
         let (batches, to_encode) = unbounded_channel();
         let (parcels, to_write) = unbounded_channel();
         let (written, to_confirm) = unbounded_channel();
-        let read_ahead = ReadAhead::default();
         // Encoding has a task of its own, so that it overlaps a destination that commits in turn.
-        let encoding = encode_all(
-            to_encode,
-            parcels,
-            self.plan.encoder.clone(),
-            self.context.clone(),
-            read_ahead.clone(),
-        );
+        let encoding =
+            encode_all(to_encode, parcels, self.plan.encoder.clone(), self.context.clone());
         let encoding = AbortOnDropHandle::new(tokio::spawn(encoding.in_current_span()));
-        let reading = self.read(&mut **source.insert(opened), batches, &read_ahead);
+        let reading = self.read(&mut **source.insert(opened), batches);
         let writing = self.write_all(destination, to_write, written, last_batch);
         let producing = async { Ok(tokio::join!(reading, encoding, writing)) };
         let ((read, encoded, wrote), ()) =
-            tokio::try_join!(producing, self.confirm_all(to_confirm, &read_ahead))?;
+            tokio::try_join!(producing, self.confirm_all(to_confirm))?;
         // The later the stage, the earlier in the stream its error lies.
         wrote.and(encoded?).and(read)
     }
@@ -136,17 +130,18 @@ impl Session<'_> {
         &self,
         source: &mut dyn Source,
         batches: UnboundedSender<Batch>,
-        read_ahead: &ReadAhead,
     ) -> Result<Ending> {
         // A transaction costs less the larger it is, whereas a plain producer only streams.
-        let streams =
-            self.plan.destination.medium() == Medium::Kafka && !self.plan.is_transactional;
+        let mut budget = self.budget.clone();
+        if self.plan.destination.medium() == Medium::Kafka && !self.plan.is_transactional {
+            let limit = (budget.capacity() / READ_AHEAD_SHARE).max(LEAST_READ_AHEAD);
+            budget = budget.with_read_ahead(limit);
+        }
         tokio::select! {
             biased;
             () = self.drain.cancelled() => Ok(Ending::Interrupted),
             () = batches.closed() => Ok(Ending::Interrupted),
-            never = read_ahead.restrain(&self.budget), if streams => match never {},
-            outcome = source.read(Outlet::new(batches.clone(), self.budget.clone())) => outcome.map(|()| Ending::CaughtUp),
+            outcome = source.read(Outlet::new(batches.clone(), budget)) => outcome.map(|()| Ending::CaughtUp),
         }
     }
 
@@ -168,11 +163,7 @@ impl Session<'_> {
         Ok(())
     }
 
-    async fn confirm_all(
-        &self,
-        mut written: UnboundedReceiver<Written>,
-        read_ahead: &ReadAhead,
-    ) -> Result<()> {
+    async fn confirm_all(&self, mut written: UnboundedReceiver<Written>) -> Result<()> {
         let monitor = &self.context.monitor;
         while let Some((step, claims, receipt)) = written.recv().await {
             let outcome = receipt.await;
@@ -186,7 +177,6 @@ impl Session<'_> {
             }
             outcome.map_err(|shortfall| shortfall.error)?;
             let bytes = step.parcels.iter().map(|parcel| parcel.messages.bytes.len()).sum();
-            read_ahead.confirmed(bytes);
             monitor.bytes_out.add(bytes);
             monitor.steps.add(1);
             if self.plan.destination.medium() == Medium::Kafka {
@@ -208,7 +198,6 @@ async fn encode_all(
     parcels: UnboundedSender<(Parcel, Claim)>,
     encoder: Arc<dyn Encoder>,
     context: TaskContext,
-    read_ahead: ReadAhead,
 ) -> Result<()> {
     loop {
         let batch = tokio::select! {
@@ -223,7 +212,6 @@ async fn encode_all(
         let encoded = encode(batch, &*encoder, &context.bad_records).await;
         if let Some((mut parcel, claim)) = encoded.parcel {
             encoder.complete(&mut parcel.messages).await?;
-            read_ahead.encoded(parcel.messages.bytes.len());
             let _ = parcels.send((parcel, claim));
         }
         encoded.failure.map_or(Ok(()), Err)?;
