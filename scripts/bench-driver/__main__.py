@@ -21,7 +21,7 @@ STEADY = SMALL._replace(records=6000, shards=4, rate=4000)
 HEAPS_MIB = [64, 128, 256, 512, 1024]
 # A heap is good if it keeps this share of the default heap's records a second.
 GOOD_HEAP = 0.9
-WARM_UP_RUNS = range(6, 12)
+WARM_UP_RUNS = range(10, 15)
 
 
 class Benchmark:

@@ -12,9 +12,36 @@ pub struct Budget {
 
 #[derive(Clone, Debug)]
 struct ReadAhead {
-    /// The bytes of the batches that have been sent on and are not yet confirmed.
+    /// The bytes of the batches that are not yet confirmed.
     backlog: watch::Sender<usize>,
     limit: usize,
+}
+
+impl ReadAhead {
+    async fn admit(&self, bytes: usize) -> InBacklog {
+        let _ = self.backlog.subscribe().wait_for(|backlog| *backlog <= self.limit).await;
+        self.backlog.send_modify(|backlog| *backlog += bytes);
+        InBacklog { backlog: self.backlog.clone(), bytes }
+    }
+}
+
+#[derive(Debug)]
+struct InBacklog {
+    backlog: watch::Sender<usize>,
+    bytes: usize,
+}
+
+impl InBacklog {
+    fn resize(&mut self, bytes: usize) {
+        self.backlog.send_modify(|backlog| *backlog = *backlog - self.bytes + bytes);
+        self.bytes = bytes;
+    }
+}
+
+impl Drop for InBacklog {
+    fn drop(&mut self) {
+        self.resize(0);
+    }
 }
 
 impl Budget {
@@ -37,17 +64,15 @@ impl Budget {
         // The semaphore is never closed.
         let held = self.free.clone().acquire_many_owned(bytes).await.ok();
         // Only now, or every reader that was already queueing would get through.
-        if let Some(ReadAhead { backlog, limit }) = &self.read_ahead {
-            let _ = backlog.subscribe().wait_for(|backlog| backlog <= limit).await;
-        }
-        Permit { held, in_backlog: None }
-    }
-
-    pub(crate) fn add_to_backlog(&self, permit: &mut Permit) {
-        if let (Some(ReadAhead { backlog, .. }), Some(held)) = (&self.read_ahead, &permit.held) {
-            backlog.send_modify(|backlog| *backlog += held.num_permits());
-            permit.in_backlog = Some(InBacklog(backlog.clone(), held.num_permits()));
-        }
+        let in_backlog = match &self.read_ahead {
+            // A call under way counts in proportion, so that readers are let in one by one.
+            Some(read_ahead) => {
+                let share = u64::from(bytes) * read_ahead.limit as u64 / u64::from(self.capacity);
+                Some(read_ahead.admit(share as usize).await)
+            }
+            None => None,
+        };
+        Permit { held, in_backlog }
     }
 
     pub fn capacity(&self) -> usize {
@@ -66,16 +91,14 @@ pub struct Permit {
     in_backlog: Option<InBacklog>,
 }
 
-#[derive(Debug)]
-struct InBacklog(watch::Sender<usize>, usize);
-
-impl Drop for InBacklog {
-    fn drop(&mut self) {
-        self.0.send_modify(|backlog| *backlog -= self.1);
-    }
-}
-
 impl Permit {
+    /// Its batch has been sent on, and now counts in full towards the read-ahead limit.
+    pub(crate) fn mark_sent(&mut self) {
+        if let (Some(in_backlog), Some(held)) = (&mut self.in_backlog, &self.held) {
+            in_backlog.resize(held.num_permits());
+        }
+    }
+
     /// Refunds whatever exceeds `bytes`.
     pub fn shrink_to(&mut self, bytes: usize) {
         if let Some(held) = &mut self.held {
@@ -108,9 +131,16 @@ mod tests {
         let mut queueing = Box::pin(budget.reserve(50));
         assert!((&mut queueing).now_or_never().is_none());
         first.shrink_to(11);
-        budget.add_to_backlog(&mut first);
+        first.mark_sent();
         assert!((&mut queueing).now_or_never().is_none());
         drop(first);
         assert!(queueing.now_or_never().is_some());
+    }
+
+    #[test]
+    fn calls_under_way_alone_never_reach_the_read_ahead_limit() {
+        let budget = Budget::new(100).with_read_ahead(10);
+        let calls: Vec<_> = (0..5).map_while(|_| budget.reserve(20).now_or_never()).collect();
+        assert_eq!(calls.len(), 5);
     }
 }

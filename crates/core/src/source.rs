@@ -118,7 +118,7 @@ impl Outlet {
     }
 
     pub fn send(&self, mut batch: Batch) {
-        self.budget.add_to_backlog(&mut batch.permit);
+        batch.permit.mark_sent();
         // With no receiver the task is ending, and a dropped batch counts as not delivered.
         let _ = self.batches.send(batch);
     }

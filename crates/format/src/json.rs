@@ -20,23 +20,30 @@ static BASE64: LazyLock<base64::engine::GeneralPurpose> =
     LazyLock::new(|| base64::engine::general_purpose::STANDARD);
 
 pub fn string(text: &str, out: &mut Vec<u8>) {
-    // No early exit, so that the scan compiles to vector instructions.
-    let needs_escapes =
-        text.bytes().fold(false, |any, b| any | (b < 0x20) | (b == b'"') | (b == b'\\'));
-    if needs_escapes {
+    if !copy_if_plain(text, u8::MAX, out) {
         // Writing to a Vec cannot fail.
         let _ = serde_json::to_writer(out, text);
-    } else {
+    }
+}
+
+/// Writes `text` in quotes, unless it needs escapes or has a byte above `highest`.
+#[inline]
+fn copy_if_plain(text: &str, highest: u8, out: &mut Vec<u8>) -> bool {
+    // No early exit, so that the scan compiles to vector instructions.
+    let is_special = |b| (b < 0x20) | (b > highest) | (b == b'"') | (b == b'\\');
+    let is_plain = !text.bytes().fold(false, |any, b| any | is_special(b));
+    if is_plain {
         out.push(b'"');
         out.extend_from_slice(text.as_bytes());
         out.push(b'"');
     }
+    is_plain
 }
 
 /// As Connect's JSON library writes it: hex digits in capitals, and escapes for emoji and the like.
 pub fn jackson_string(text: &str, out: &mut Vec<u8>) {
-    if !text.bytes().fold(false, |any, b| any | !(0x20..0xf0).contains(&b)) {
-        return string(text, out);
+    if copy_if_plain(text, 0xef, out) {
+        return;
     }
     out.push(b'"');
     for c in text.chars() {
