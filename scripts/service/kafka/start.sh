@@ -38,6 +38,8 @@ ssl.truststore.type=PEM
 ssl.truststore.location=$certs/ca.pem
 ssl.client.auth=required
 log.dirs=$dir/data
+# Tests write records with old timestamps, which the default retention would delete under them.
+log.retention.ms=-1
 log.index.size.max.bytes=1048576
 log.cleaner.dedupe.buffer.size=16777216
 offsets.topic.replication.factor=1
