@@ -12,7 +12,7 @@ pub fn key(id: u64) -> String {
 }
 
 pub fn payload(id: u64) -> Vec<u8> {
-    json!({"id": id, "event": "order_placed", "amount": (id * 37 % 10_000) as f64 / 100.0 + 5.0})
+    json!({"id": id, "event": "order_placed", "amount": (id * 37 % 10_000 + 500) as f64 / 100.0})
         .to_string()
         .into()
 }
