@@ -4,8 +4,11 @@ PATH=$PATH:/usr/sbin
 need mariadbd mariadb-server-core mariadb-client-core
 
 certificates
-options=(--no-defaults --datadir="$dir/data" --user="$(id -un)" --innodb-log-file-size=32M)
-[ -d "$dir/data" ] || mariadb-install-db "${options[@]}" --skip-test-db --force >>"$dir/log" 2>&1
+# At its start a server deletes every temporary table in its tmpdir, those of other servers too.
+mkdir -p "$dir/tmp"
+options=(--no-defaults --datadir="$dir/data" --tmpdir="$dir/tmp" --user="$(id -un)" --innodb-log-file-size=32M)
+[ -d "$dir/data" ] || mariadb-install-db "${options[@]}" --skip-test-db --force >"$dir/log" 2>&1 ||
+  fail "MariaDB's data folder could not be made: $(tail -n 30 "$dir/log")"
 
 cat >"$dir/init.sql" <<SQL
 CREATE DATABASE IF NOT EXISTS offtake;
