@@ -193,10 +193,19 @@ async fn every_converter_and_transform_gives_the_jvms_bytes() {
         |folder| (0..cases.len()).map(|index| format!("{folder}/{index}.json")).collect::<Vec<_>>();
     let (our_files, jvm_files) = (files("ours"), files("jvm"));
 
-    // So many subscriptions start at once that a short silence proves nothing.
     let mut arguments = vec!["standalone", "--until-idle", "--idle-timeout", "6s", "w.properties"];
     arguments.extend(our_files.iter().map(String::as_str));
-    sandbox.run(&arguments).await.success();
+    let input = |case: &Case| if case.title.starts_with("pubsub") { messages.len() } else { 4 };
+    let mut unread: usize = cases.iter().map(input).sum();
+    // A silence does not prove a subscription empty: the emulator may be slow, or hold a lease.
+    until("all of our records", async || {
+        let log = sandbox.run(&arguments).await.success().stderr;
+        let counts = log.split("caught up records=").skip(1);
+        let count = |rest: &str| rest.split(' ').next().unwrap().parse::<usize>().unwrap();
+        unread = unread.checked_sub(counts.map(count).sum()).expect("no record comes twice");
+        unread == 0
+    })
+    .await;
     let ours = tokio::task::block_in_place(|| read_all(&run));
     std::fs::remove_file(sandbox.path("offsets")).unwrap();
 
