@@ -1,120 +1,199 @@
-"""Tables and a chart, from results of the form {source: {row: {measure: [samples]}}}."""
+"""The tables of docs/performance.md."""
 
+from collections.abc import Callable
+from functools import partial
 from statistics import median
+from typing import NamedTuple
 
-SOURCES = {"kinesis": "Kinesis", "pubsub": "Pub/Sub"}
-JVMS = ["JVM", "JVM, small heap"]
-WORKERS = ["Offtake", *JVMS, "floor"]
-MEASURES = {
-    "per_cpu_second": "Records per CPU-second",
-    "per_second": "Records/s",
-    "peak_mib": "Peak MiB",
-    "start_ms": "Start, ms",
-    "p50_ms": "p50, ms",
-    "p99_ms": "p99, ms",
-}
-COLOURS = {"Offtake": "#0f766e", "JVM": "#c2410c", "JVM, small heap": "#fb923c", "floor": "#9ca3af"}
+from loads import DISTANCES, FAR_BROKER, FAR_SOURCE, LOOPBACK, PAYLOADS, SOURCES, Distance
+from results import EXACTLY_ONCE, FLOOR, JVM, OFFTAKE, SMALL_JVM, THRIFTY_JVM, Rows, row_name, typical
+from workers import MODES
+
+JVMS = [JVM, THRIFTY_JVM, SMALL_JVM]
+WORKERS = [OFFTAKE, EXACTLY_ONCE, *JVMS, FLOOR]
+COSTS = {"per_cpu_second": "Records per CPU-second", "per_second": "Records/s", "peak_mib": "Peak MiB"}
+# It raises KeyError when a run that it needs was not made.
+Figure = Callable[[Rows], float]
 
 
-def table(head, rows):
+class Target(NamedTuple):
+    name: str
+    bound: str
+    # By source. A target does not apply to a source that is left out.
+    limits: dict[str, float]
+    figure: Figure
+    unit: str = "×"
+
+
+def table(head: list[str], rows: list[list[str]]) -> str:
     lines = [f"| {' | '.join(row)} |" for row in [head, *rows]]
     return "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:]])
 
 
-def rounded(figure):
+def grouped(head: list[str], rows: list[list[str]]) -> str:
+    """A table whose first column shows each heading once."""
+    above = ["", *(row[0] for row in rows)]
+    return table(head, [["" if row[0] == last else row[0], *row[1:]] for row, last in zip(rows, above, strict=False)])
+
+
+def rounded(figure: float) -> str:
     return f"{float(f'{figure:.3g}'):,.0f}"
 
 
-def with_spread(samples):
-    if not samples:
-        return ""
+def with_spread(samples: list[float]) -> str:
+    if len(samples) == 1:
+        return rounded(samples[0])
     return f"{rounded(median(samples))} ±{(max(samples) - min(samples)) / 2 / median(samples):.0%}"
 
 
-def label(rows, worker):
-    return {"JVM, small heap": f"JVM, {rows['small heap']['mib'][0]} MiB heap", "floor": "Floor"}.get(worker, worker)
+def label(rows: Rows, worker: str) -> str:
+    if worker == SMALL_JVM:
+        return f"JVM, {rows['small heap']['mib'][0]} MiB heap"
+    return "Floor" if worker == FLOOR else worker
 
 
-def costs(results, payloads):
+def place(distance: Distance) -> str:
+    if distance == LOOPBACK:
+        return "loopback"
+    broker = f"{distance.broker_ms} ms" if distance.broker_ms else "loopback"
+    return f"source {distance.source_ms} ms, broker {broker}"
+
+
+def measured(rows: Rows, distance: Distance, payload: str = "256 B") -> dict[str, dict[str, list[float]]]:
+    """The samples of each worker that drained this backlog."""
+    samples = {worker: rows.get(row_name(worker, distance, payload), {}) for worker in WORKERS}
+    return {worker: measures for worker, measures in samples.items() if "per_second" in measures}
+
+
+def costs(results: dict[str, Rows], loads: dict[str, tuple[Distance, str]]) -> str:
     lines = [
-        [f"{SOURCES[source]}, {payload}" if worker == WORKERS[0] else "", label(rows, worker)]
-        + [with_spread(rows[f"{payload}, {worker}"].get(measure)) for measure in MEASURES]
+        [f"{SOURCES[source]}, {name}", label(rows, worker), rounded(samples["tasks"][0])]
+        + [with_spread(samples[measure]) for measure in COSTS]
         for source, rows in results.items()
-        for payload in payloads
-        for worker in WORKERS
+        for name, load in loads.items()
+        for worker, samples in measured(rows, *load).items()
     ]
-    return table(["Load", "Worker", *MEASURES.values()], lines)
+    return grouped(["Load", "Worker", "Tasks", *COSTS.values()], lines) if lines else ""
 
 
-def quotient(rows, measure, above, below):
-    return median(rows[above][measure]) / median(rows[below][measure])
+def latencies(results: dict[str, Rows]) -> str:
+    lines = []
+    for source, rows in results.items():
+        for distance, shards in [(LOOPBACK, "4 shards"), (FAR_SOURCE, "4 shards"), (FAR_SOURCE, "500 shards")]:
+            name = ", ".join([SOURCES[source], *([shards] if source == "kinesis" else []), place(distance)])
+            for worker in [OFFTAKE, JVM]:
+                if samples := rows.get(row_name(worker, distance, shards)):
+                    lines.append([name, worker, with_spread(samples["p50_ms"]), with_spread(samples["p99_ms"])])
+    return grouped(["Load", "Worker", "p50, ms", "p99, ms"], lines) if lines else ""
 
 
-def cpu_ratio(rows, payload):
-    """Against whichever heap did better."""
-    return min(quotient(rows, "per_cpu_second", f"{payload}, Offtake", f"{payload}, {jvm}") for jvm in JVMS)
-
-
-def ratios(rows):
-    """The JVM's cost over ours at 256 B."""
-    return {
-        "cpu_ratio": round(cpu_ratio(rows, "256 B"), 2),
-        "memory_ratio": round(quotient(rows, "peak_mib", "256 B, JVM, small heap", "256 B, Offtake"), 2),
-        "startup_ratio": round(quotient(rows, "start_ms", "256 B, JVM", "256 B, Offtake"), 2),
-    }
-
-
-def targets(results, payloads):
-    def line(name, bound, limit, figure, unit="×"):
-        def cell(rows):
-            try:
-                value = figure(rows)
-            except KeyError:
-                return ""
-            is_met = value >= limit if bound == "≥" else value <= limit
-            return f"{value:.2f}{unit}" if is_met else f"**{value:.2f}{unit}, missed**"
-
-        return [name, f"{bound} {limit}{unit}", *(cell(dict(rows)) for rows in results.values())]
-
-    def of(measure, above, below):
-        return lambda rows: quotient(rows, measure, above, below)
-
+def starts(results: dict[str, Rows]) -> str:
     lines = [
-        line(f"Records per CPU-second over the JVM's, {payload}", "≥", 3 if payload == "256 B" else 1, lambda rows: cpu_ratio(rows, payload))
-        for payload in payloads
+        [SOURCES[source], worker, with_spread(samples)]
+        for source, rows in results.items()
+        for worker in [OFFTAKE, JVM]
+        if (samples := rows.get(row_name(worker), {}).get("start_ms"))
     ]
-    modes = [row for row in results["kinesis"] if row.startswith("mode ") and row != "mode floor"]
-    lines += [line(f"CPU a record over the floor's, {mode[5:]}", "≤", 1.3, of("per_cpu_second", "mode floor", mode)) for mode in modes]
-    lines += [
-        line("The JVM's peak memory at its small heap over ours", "≥", 5, lambda rows: ratios(rows)["memory_ratio"]),
-        line("Memory when idle", "≤", 30, lambda rows: median(rows["idle"]["idle_mib"]), " MiB"),
-        line("The JVM's time to its first record over ours", "≥", 20, lambda rows: ratios(rows)["startup_ratio"]),
-        line("p99 latency over the JVM's", "≤", 1, of("p99_ms", "256 B, Offtake", "256 B, JVM")),
-        line("Records/s, exactly once over at least once", "≥", 0.85, of("per_second", "exactly once", "mode converters")),
-        line("CPU a record, with ten times the records", "≤", 1.2, of("per_cpu_second", "mode converters", "10x records")),
-        line("CPU a record, with ten times the shards", "≤", 1.2, of("per_cpu_second", "1x", "10x shards")),
-        line("CPU a record, with ten times the connectors", "≤", 1.2, of("per_cpu_second", "1x", "10x connectors")),
-        line("Peak memory, with ten times the records", "≤", 1.2, of("peak_mib", "10x records", "mode converters")),
+    return grouped(["Source", "Worker", "To the first record, ms"], lines) if lines else ""
+
+
+def quotient(measure: str, above: str, below: str) -> Figure:
+    return lambda rows: typical(rows, above, measure) / typical(rows, below, measure)
+
+
+def over_jvm(measure: str, distance: Distance = LOOPBACK, payload: str = "256 B") -> Figure:
+    """Against whichever count of tasks, or heap, did best by this measure."""
+
+    def figure(rows: Rows) -> float:
+        samples = measured(rows, distance, payload)
+        best = max(median(samples[jvm][measure]) for jvm in JVMS if jvm == JVM or jvm in samples)
+        return median(samples[OFFTAKE][measure]) / best
+
+    return figure
+
+
+def cpu_over(row: str, baseline: str) -> Figure:
+    return quotient("per_cpu_second", baseline, row)
+
+
+RATIOS = {
+    "cpu_ratio": over_jvm("per_cpu_second"),
+    "memory_ratio": quotient("peak_mib", row_name(SMALL_JVM), row_name(OFFTAKE)),
+    "startup_ratio": quotient("start_ms", row_name(JVM), row_name(OFFTAKE)),
+}
+
+
+def both(limit: float) -> dict[str, float]:
+    return dict.fromkeys(SOURCES, limit)
+
+
+def main_targets() -> list[Target]:
+    ours = partial(row_name, OFFTAKE)
+    targets = []
+    for distance in DISTANCES:
+        name = f"Records per CPU-second over the JVM's: {place(distance)}"
+        targets.append(Target(name, "≥", {"kinesis": 3, "pubsub": 6}, over_jvm("per_cpu_second", distance)))
+    for distance, baseline in [(FAR_SOURCE, "the broker on loopback"), (LOOPBACK, "source and broker on loopback")]:
+        name = f"CPU a record with the broker 60 ms away, over {baseline}"
+        targets.append(Target(name, "≤", both(1.3), cpu_over(ours(FAR_BROKER), ours(distance))))
+    for distance in DISTANCES:
+        name = f"Records/s over the JVM's: {place(distance)}"
+        targets.append(Target(name, "≥", both(1), over_jvm("per_second", distance)))
+    shards = quotient("p99_ms", ours(FAR_SOURCE, "500 shards"), ours(FAR_SOURCE, "4 shards"))
+    targets.append(Target("p99 latency with 500 shards 50 ms away, over 4 shards", "≤", {"kinesis": 2}, shards))
+    for distance in [LOOPBACK, FAR_BROKER]:
+        share = quotient("per_second", row_name(EXACTLY_ONCE, distance), ours(distance))
+        targets.append(Target(f"Records/s, exactly once over at least once: {place(distance)}", "≥", both(0.85), share))
+    name = "The JVM's peak memory at its smallest good heap, over ours"
+    return [*targets, Target(name, "≥", both(5), RATIOS["memory_ratio"])]
+
+
+def further_targets() -> list[Target]:
+    targets = []
+    for payload in list(PAYLOADS)[1:]:
+        name = f"Records per CPU-second over the JVM's, {payload}"
+        targets.append(Target(name, "≥", both(1), over_jvm("per_cpu_second", payload=payload)))
+    for mode in MODES:
+        row = row_name(OFFTAKE) if mode == "converters" else f"mode {mode}"
+        targets.append(Target(f"CPU a record over the floor's, {mode}", "≤", both(1.3), cpu_over(row, row_name(FLOOR))))
+    latency = quotient("p99_ms", row_name(OFFTAKE, load="4 shards"), row_name(JVM, load="4 shards"))
+    return [
+        *targets,
+        Target("Memory when idle", "≤", both(30), lambda rows: typical(rows, "idle", "idle_mib"), " MiB"),
+        Target("The JVM's time to its first record over ours", "≥", both(20), RATIOS["startup_ratio"]),
+        Target("p99 latency over the JVM's", "≤", both(1), latency),
+        Target("CPU a record, with ten times the shards", "≤", {"kinesis": 1.2}, cpu_over("10x shards", "1x")),
+        Target("CPU a record, with ten times the connectors", "≤", both(1.2), cpu_over("10x connectors", "1x")),
     ]
+
+
+def verdict(target: Target, source: str, rows: Rows) -> str:
+    if source not in target.limits:
+        return ""
+    try:
+        value, limit = target.figure(rows), target.limits[source]
+    except KeyError:
+        return "not measured"
+    is_met = value >= limit if target.bound == "≥" else value <= limit
+    return f"{value:.2f}{target.unit}, met" if is_met else f"**{value:.2f}{target.unit}, missed**"
+
+
+def verdicts(results: dict[str, Rows], targets: list[Target]) -> str:
+    lines = []
+    for target in targets:
+        limits = dict.fromkeys(f"{limit}{target.unit}" for source, limit in target.limits.items() if source in results)
+        cells = [verdict(target, source, rows) for source, rows in results.items()]
+        lines.append([target.name, f"{target.bound} {', '.join(limits)}", *cells])
     return table(["Measure", "Target", *(SOURCES[source] for source in results)], lines)
 
 
-def chart(results, payloads):
-    """A panel for each load, with its own scale."""
-    width, height, bar_left, bar_room, top = 440, 118, 135, 225, 36
-    parts = ['<text x="10" y="22" font-size="15" font-weight="bold">Records per CPU-second (longer is better)</text>']
-    for column, (source, rows) in enumerate(results.items()):
-        for place, payload in enumerate(payloads):
-            x, y = 10 + column * width, top + place * height
-            figures = {worker: median(rows[f"{payload}, {worker}"]["per_cpu_second"]) for worker in WORKERS}
-            parts.append(f'<text x="{x}" y="{y + 14}" font-weight="bold">{SOURCES[source]}, {payload}</text>')
-            for worker, figure in figures.items():
-                y, length = y + 21, round(bar_room * figure / max(figures.values()))
-                parts.append(
-                    f'<text x="{x}" y="{y + 13}">{label(rows, worker)}</text>'
-                    f'<rect x="{x + bar_left}" y="{y}" width="{length}" height="17" fill="{COLOURS[worker]}"/>'
-                    f'<text x="{x + bar_left + length + 5}" y="{y + 13}">{rounded(figure)}</text>'
-                )
-    size = f'width="{width * len(results)}" height="{top + height * len(payloads)}"'
-    start = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12" fill="#111827">'
-    return "\n".join([start, f'<rect {size} fill="white"/>', *parts, "</svg>\n"])
+def markdown(results: dict[str, Rows]) -> str:
+    sections = {
+        "Targets at 256 B": verdicts(results, main_targets()),
+        "Backlogs at 256 B": costs(results, {place(distance): (distance, "256 B") for distance in DISTANCES}),
+        "Larger payloads, on loopback": costs(results, {size: (LOOPBACK, size) for size in list(PAYLOADS)[1:]}),
+        "Latency": latencies(results),
+        "Start": starts(results),
+        "Further targets, on loopback": verdicts(results, further_targets()),
+    }
+    return "\n\n".join(f"## {heading}\n\n{body}" for heading, body in sections.items() if body)

@@ -7,41 +7,65 @@ import socket
 import subprocess
 import sys
 import time
-import urllib.error
-import urllib.request
+from abc import ABC, abstractmethod
 from pathlib import Path
+from typing import NamedTuple, Self
 
-WORK = Path(os.environ["OFFTAKE_BENCH_WORK"])
-BINARIES = Path(os.environ["OFFTAKE_BENCH_BINARIES"])
-BROKER = os.environ["OFFTAKE_BENCH_BROKER"]
+from calls import RunError, call
 
-# Java and librdkafka have the same names for these.
-PRODUCER = {"acks": "all", "enable.idempotence": "true", "compression.type": "none", "linger.ms": "10", "batch.size": "262144"}
+Settings = dict[str, str]
+
+# Java and librdkafka have the same names for these. Left alone, Connect would keep one request in flight.
+PRODUCER = {
+    "acks": "all",
+    "enable.idempotence": "true",
+    "max.in.flight.requests.per.connection": "5",
+    "compression.type": "none",
+    "linger.ms": "10",
+    "batch.size": "262144",
+}
 FLOW_MESSAGES, FLOW_BYTES = 20_000, 32 << 20
 
 JSON = "org.apache.kafka.connect.json.JsonConverter"
 CONVERTERS = {
-    "kinesis": {"key.converter": JSON, "key.converter.schemas.enable": "false", "value.converter": JSON, "value.converter.schemas.enable": "false"},
+    "kinesis": {
+        "key.converter": JSON,
+        "key.converter.schemas.enable": "false",
+        "value.converter": JSON,
+        "value.converter.schemas.enable": "false",
+    },
     "pubsub": {
         "key.converter": "org.apache.kafka.connect.storage.StringConverter",
         "value.converter": "org.apache.kafka.connect.converters.ByteArrayConverter",
     },
 }
+MODES = ["converters", "envelope", "field", "merge", "Avro"]
+JVM_OPTIONS = [
+    "-XX:+UseG1GC",
+    "-XX:MaxGCPauseMillis=20",
+    "-XX:InitiatingHeapOccupancyPercent=35",
+    "-XX:MaxInlineLevel=15",
+    "-XX:+ExitOnOutOfMemoryError",
+]
 
 numbers = itertools.count()
-DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def call(method, url, body=None):
-    request = urllib.request.Request(url, json.dumps(body).encode() if body else None, {"Content-Type": "application/json"}, method=method)
-    try:
-        with DIRECT.open(request, timeout=150) as reply:
-            return json.loads(reply.read() or "null")
-    except urllib.error.HTTPError as error:
-        raise RuntimeError(f"{url}: {error.read().decode()}") from None
+class Job(NamedTuple):
+    """One connector's work."""
+
+    stream: str
+    topic: str
+    tasks: int
+    source_address: str
+    broker_address: str
 
 
-def output_modes(source):
+def binary(name: str) -> str:
+    return str(Path(os.environ["OFFTAKE_BENCH_BINARIES"], name).resolve())
+
+
+def output_settings(source: str, mode: str) -> Settings:
     field = {"kinesis": "data", "pubsub": ""}[source]
     schema = {"kinesis": "com.singlestore.kafka.connect.kinesis.KinesisValue", "pubsub": "bytes"}[source]
     return {
@@ -50,17 +74,22 @@ def output_modes(source):
         "field": {"output.value.field": field},
         "merge": {"output.value.merge": field},
         "Avro": {"output.format": "avro", "output.value.schema": schema},
-    }
+    }[mode]
 
 
-def connector(source, stream, topic, address):
+def connector(source: str, job: Job) -> Settings:
     if source == "kinesis":
-        own = {"kinesis.stream": stream, "kinesis.base.url": f"http://{address}", "aws.access.key.id": "bench", "aws.secret.access.key": "bench"}
+        own = {
+            "kinesis.stream": job.stream,
+            "kinesis.base.url": f"http://{job.source_address}",
+            "aws.access.key.id": "bench",
+            "aws.secret.access.key": "bench",
+        }
     else:
         own = {
             "cps.project": "bench",
-            "cps.subscription": stream,
-            "cps.endpoint": address,
+            "cps.subscription": job.stream,
+            "cps.endpoint": job.source_address,
             "cps.useEmulator": "true",
             "cps.streamingPull.enabled": "true",
             "cps.streamingPull.flowControlMessages": str(FLOW_MESSAGES),
@@ -68,120 +97,156 @@ def connector(source, stream, topic, address):
             "kafka.key.attribute": "key",
             "kafka.partition.scheme": "kafka_partitioner",
         }
-    return {"name": topic, "kafka.topic": topic, "tasks.max": "1", **own}
+    return {"name": job.topic, "kafka.topic": job.topic, "tasks.max": str(job.tasks), **own}
 
 
-class Worker:
+class Worker(ABC):
     """One process. `begin` makes it run connectors, and `end` makes it stop them."""
 
-    def __init__(self, source):
-        self.source, self.process = source, None
+    # Workers of one source that name the same output must write the same bytes.
+    output = "converters"
 
-    def __enter__(self):
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.process: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, failure, *_):
-        if failure and self.process:
-            print((self.folder / "log").read_text()[-3000:], file=sys.stderr)
+    def __exit__(self, *_: object) -> None:
         self.kill()
 
-    def begin(self, connectors):
-        self.folder = WORK / f"worker-{next(numbers)}"
+    @abstractmethod
+    def command(self, jobs: list[Job]) -> list[str]: ...
+
+    def begin(self, jobs: list[Job]) -> None:
+        self.folder = Path(os.environ["OFFTAKE_BENCH_WORK"], f"worker-{next(numbers)}")
         self.folder.mkdir()
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.url = f"http://127.0.0.1:{probe.getsockname()[1]}"
-        command = self.command(connectors)
-        with open(self.folder / "log", "w") as log:
+        command = self.command(jobs)
+        with (self.folder / "log").open("w") as log:
             self.started = time.perf_counter()
             self.process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)
 
-    def end(self, connectors):
+    def end(self, jobs: list[Job]) -> None:
         self.kill()
 
-    def kill(self):
+    def kill(self) -> None:
         if self.process:
             self.process.kill()
             self.process.wait()
             self.process = None
 
-    def files(self, settings, connectors):
-        common = {"bootstrap.servers": BROKER, "listeners": self.url, **{f"producer.{key}": value for key, value in PRODUCER.items()}}
-        files = {"worker.properties": common | settings} | {f"{config['name']}.properties": config for config in connectors}
+    def print_log(self) -> None:
+        if self.process:
+            print((self.folder / "log").read_text(errors="replace")[-2000:], file=sys.stderr)
+
+    def files(self, settings: Settings, connectors: list[Settings]) -> list[str]:
+        common = {"listeners": self.url} | {f"producer.{key}": value for key, value in PRODUCER.items()}
+        files = {"worker.properties": common | settings}
+        files |= {f"{config['name']}.properties": config for config in connectors}
         for name, pairs in files.items():
             (self.folder / name).write_text("".join(f"{key}={value}\n" for key, value in pairs.items()))
         return list(files)
 
-    def cpu_seconds(self):
+    def pid(self) -> int:
+        """Fails if the process has exited."""
+        if not self.process:
+            raise RunError("the worker is not running")
+        if self.process.poll() is not None:
+            raise RunError(f"the worker exited with status {self.process.returncode}")
+        return self.process.pid
+
+    def cpu_seconds(self) -> float:
         # What clock_getcpuclockid returns on Linux: all threads, user and system, to the nanosecond.
-        return time.clock_gettime(~self.process.pid << 3 | 2)
+        return time.clock_gettime(~self.pid() << 3 | 2)
 
-    def reset_peak(self):
-        Path(f"/proc/{self.process.pid}/clear_refs").write_text("5")
+    def reset_peak(self) -> None:
+        Path(f"/proc/{self.pid()}/clear_refs").write_text("5")
 
-    def mebibytes(self, field="VmHWM"):
-        lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
+    def mebibytes(self, field: str = "VmHWM") -> float:
+        lines = Path(f"/proc/{self.pid()}/status").read_text().splitlines()
         return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
 
 
 class Offtake(Worker):
     """A fresh process for each run."""
 
-    def __init__(self, source, mode="converters", exactly_once=False, **more):
+    def __init__(self, source: str, more: Settings, mode: str = "converters", exactly_once: bool = False) -> None:
         super().__init__(source)
-        self.exactly_once = exactly_once
+        self.output, self.exactly_once = mode, exactly_once
         name = {"kinesis": "KinesisSourceConnector", "pubsub": "CloudPubSubSourceConnector"}[source]
-        self.settings = {"connector.class": name} | output_modes(source)[mode] | more
+        self.settings = {"connector.class": name} | output_settings(source, mode) | more
 
-    def command(self, connectors):
-        transactions = {
-            "exactly.once.source.support": "enabled",
-            "offset.storage.topic": "bench-offsets",
-            "offset.storage.replication.factor": "1",
-            "offset.storage.partitions": "1",
-        }
-        files = self.files(transactions if self.exactly_once else {}, [config | self.settings for config in connectors])
-        return [BINARIES / "offtake", "standalone", *files]
+    def command(self, jobs: list[Job]) -> list[str]:
+        own = {"bootstrap.servers": jobs[0].broker_address}
+        if self.exactly_once:
+            own |= {
+                "exactly.once.source.support": "enabled",
+                "offset.storage.topic": f"bench-offsets-{os.getpid()}",
+                "offset.storage.replication.factor": "1",
+                "offset.storage.partitions": "1",
+            }
+        files = self.files(own, [connector(self.source, job) | self.settings for job in jobs])
+        return [binary("offtake"), "standalone", *files]
 
 
 class Floor(Worker):
-    def command(self, connectors):
-        [config] = connectors
-        job = {
+    output = "payloads"
+
+    def command(self, jobs: list[Job]) -> list[str]:
+        [job] = jobs
+        own = {
+            "bootstrap.servers": job.broker_address,
+            "partitioner": "murmur2_random",
+            "queue.buffering.max.kbytes": "32768",
+        }
+        described = {
             "source": self.source,
-            "endpoint": config.get("kinesis.base.url") or f"http://{config['cps.endpoint']}",
-            "stream": config.get("kinesis.stream") or config["cps.subscription"],
-            "topic": config["kafka.topic"],
+            "endpoint": f"http://{job.source_address}",
+            "stream": job.stream,
+            "topic": job.topic,
             "flow_messages": FLOW_MESSAGES,
             "flow_bytes": FLOW_BYTES,
-            "producer": PRODUCER | {"bootstrap.servers": BROKER, "partitioner": "murmur2_random", "queue.buffering.max.kbytes": "32768"},
+            "producer": PRODUCER | own,
         }
-        return [BINARIES / "offtake-bench", "floor", json.dumps(job)]
+        return [binary("offtake-bench"), "floor", json.dumps(described)]
 
 
 class Jvm(Worker):
     """Stays up between runs, so that it stays warm. Its options are those of Kafka's start scripts."""
 
-    OPTIONS = "-XX:+UseG1GC -XX:MaxGCPauseMillis=20 -XX:InitiatingHeapOccupancyPercent=35 -XX:MaxInlineLevel=15 -XX:+ExitOnOutOfMemoryError"
-
-    def __init__(self, source, heap=None):
+    def __init__(self, source: str, heap_mib: int | None = None) -> None:
         super().__init__(source)
-        self.heap = [f"-Xms{heap}m", f"-Xmx{heap}m"] if heap else ["-Xms256m", "-Xmx2g"]
-        name = {"kinesis": "KinesisBaseline", "pubsub": "PubSubPeer"}[source]
-        self.settings = {"connector.class": f"offtake.bench.{name}"}
+        self.heap = [f"-Xms{heap_mib}m", f"-Xmx{heap_mib}m"] if heap_mib else ["-Xms256m", "-Xmx2g"]
 
-    def command(self, connectors):
-        own = {"offset.storage.file.filename": "offsets", "plugin.discovery": "service_load", **CONVERTERS[self.source]}
+    def connector(self, job: Job) -> Settings:
+        name = {"kinesis": "KinesisBaseline", "pubsub": "PubSubPeer"}[self.source]
+        # With the broker named by each connector, one warm JVM serves every distance.
+        own = {"connector.class": f"offtake.bench.{name}", "producer.override.bootstrap.servers": job.broker_address}
+        return connector(self.source, job) | own
+
+    def command(self, jobs: list[Job]) -> list[str]:
+        own = {
+            "bootstrap.servers": os.environ["OFFTAKE_BENCH_BROKER"],
+            "connector.client.config.override.policy": "All",
+            "offset.storage.file.filename": "offsets",
+            "plugin.discovery": "service_load",
+            **CONVERTERS[self.source],
+        }
         classpath = os.environ[f"OFFTAKE_BENCH_{self.source.upper()}_CLASSPATH"]
         main = "org.apache.kafka.connect.cli.ConnectStandalone"
-        return ["java", *self.heap, *self.OPTIONS.split(), "-cp", classpath, main, *self.files(own, connectors)]
+        files = self.files(own, [self.connector(job) for job in jobs])
+        return ["java", *self.heap, *JVM_OPTIONS, "-cp", classpath, main, *files]
 
-    def begin(self, connectors):
-        connectors = [config | self.settings for config in connectors]
+    def begin(self, jobs: list[Job]) -> None:
         if not self.process:
-            return super().begin(connectors)
-        for config in connectors:
-            call("PUT", f"{self.url}/connectors/{config['name']}/config", config)
+            super().begin(jobs)
+            return
+        for job in jobs:
+            call("PUT", f"{self.url}/connectors/{job.topic}/config", self.connector(job))
 
-    def end(self, connectors):
-        for config in connectors:
-            call("DELETE", f"{self.url}/connectors/{config['name']}")
+    def end(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            call("DELETE", f"{self.url}/connectors/{job.topic}")

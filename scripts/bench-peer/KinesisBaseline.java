@@ -3,9 +3,13 @@ package offtake.bench;
 import java.net.URI;
 import java.util.ArrayList;
 import java.util.Date;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.PriorityQueue;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Executors;
 import org.apache.kafka.common.config.ConfigDef;
 import org.apache.kafka.connect.connector.Task;
 import org.apache.kafka.connect.data.Schema;
@@ -45,7 +49,14 @@ public class KinesisBaseline extends SourceConnector {
 
   @Override
   public List<Map<String, String>> taskConfigs(int count) {
-    return List.of(settings);
+    List<Map<String, String>> configs = new ArrayList<>();
+    for (int task = 0; task < count; task++) {
+      Map<String, String> config = new HashMap<>(settings);
+      config.put("task.number", String.valueOf(task));
+      config.put("task.count", String.valueOf(count));
+      configs.add(config);
+    }
+    return configs;
   }
 
   @Override
@@ -64,6 +75,7 @@ public class KinesisBaseline extends SourceConnector {
 
   public static class Reader extends SourceTask {
     private static final long CALL_SPACING_MS = 205;
+    private static final int SHARDS_OPENED_AT_ONCE = 32;
     private static final Schema TEXT = Schema.OPTIONAL_STRING_SCHEMA;
     private static final Schema KEY = SchemaBuilder.struct().field("partitionKey", TEXT).build();
     private static final Schema VALUE =
@@ -96,17 +108,27 @@ public class KinesisBaseline extends SourceConnector {
               .endpointOverride(URI.create(settings.get("kinesis.base.url")))
               .credentialsProvider(StaticCredentialsProvider.create(AwsBasicCredentials.create("bench", "bench")))
               .build();
-      for (Shard shard : client.listShards(call -> call.streamName(stream)).shards()) {
-        Cursor cursor = new Cursor();
-        cursor.partition = Map.of("shardId", shard.shardId());
-        cursor.iterator =
-            client
-                .getShardIterator(
-                    call ->
-                        call.streamName(stream).shardId(shard.shardId()).shardIteratorType(ShardIteratorType.TRIM_HORIZON))
-                .shardIterator();
-        cursors.add(cursor);
+      List<Shard> shards = client.listShards(call -> call.streamName(stream)).shards();
+      int count = Integer.parseInt(settings.get("task.count"));
+      // One after another, the shards of a distant stream would take longer to open than a run lasts.
+      ExecutorService openers = Executors.newFixedThreadPool(SHARDS_OPENED_AT_ONCE);
+      List<CompletableFuture<Cursor>> opening = new ArrayList<>();
+      for (int place = Integer.parseInt(settings.get("task.number")); place < shards.size(); place += count) {
+        String shard = shards.get(place).shardId();
+        opening.add(CompletableFuture.supplyAsync(() -> open(shard), openers));
       }
+      openers.shutdown();
+      opening.forEach(cursor -> cursors.add(cursor.join()));
+    }
+
+    private Cursor open(String shard) {
+      Cursor cursor = new Cursor();
+      cursor.partition = Map.of("shardId", shard);
+      cursor.iterator =
+          client
+              .getShardIterator(call -> call.streamName(stream).shardId(shard).shardIteratorType(ShardIteratorType.TRIM_HORIZON))
+              .shardIterator();
+      return cursor;
     }
 
     @Override

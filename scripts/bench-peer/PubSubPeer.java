@@ -20,6 +20,7 @@ import com.google.pubsub.v1.ReceivedMessage;
 import io.grpc.ManagedChannel;
 import io.grpc.ManagedChannelBuilder;
 import java.util.Collection;
+import java.util.Collections;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ExecutionException;
@@ -41,7 +42,7 @@ public class PubSubPeer extends CloudPubSubSourceConnector {
 
   @Override
   public List<Map<String, String>> taskConfigs(int count) {
-    return List.of(given);
+    return Collections.nCopies(count, given);
   }
 
   @Override

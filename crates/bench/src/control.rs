@@ -8,14 +8,19 @@ use axum::Router;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::routing::post;
-use axum::serve::ListenerExt;
 use bytes::Bytes;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto::Builder;
+use hyper_util::service::TowerToHyperService;
 use serde_json::{Value, json};
 use tokio::task::block_in_place;
 
 use crate::stream::Stream;
 use crate::topic::Broker;
-use crate::{Result, kinesis, pubsub};
+use crate::{Result, kinesis, listen, pubsub};
+
+/// HTTP/2's window for requests. The default of 1 MiB would limit a distant worker's acknowledgements.
+const WINDOW_BYTES: u32 = 64 << 20;
 
 pub struct Replay {
     pub stamp: u64,
@@ -35,9 +40,18 @@ pub async fn serve(broker: &str) -> Result<()> {
         .route("/google.pubsub.v1.Subscriber/{method}", post(pubsub::call))
         .route("/streams/{name}/{action}", post(steer))
         .with_state(Arc::new(replay));
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    let listener = listen(([127, 0, 0, 1], 0).into())?;
     println!("{}", listener.local_addr()?);
-    Ok(axum::serve(listener.tap_io(|socket| _ = socket.set_nodelay(true)), routes).await?)
+    let mut http = Builder::new(TokioExecutor::new());
+    http.http2()
+        .initial_connection_window_size(WINDOW_BYTES)
+        .initial_stream_window_size(WINDOW_BYTES);
+    loop {
+        let (socket, _) = listener.accept().await?;
+        let _ = socket.set_nodelay(true);
+        let service = TowerToHyperService::new(routes.clone());
+        tokio::spawn(http.serve_connection(TokioIo::new(socket), service).into_owned());
+    }
 }
 
 async fn steer(
@@ -67,12 +81,17 @@ impl Replay {
         let stream = self.stream(&name).ok_or("no such stream")?;
         let spec = &stream.spec;
         match action {
-            "await-reader" => _ = stream.asked.subscribe().wait_for(|asked| *asked).await?,
+            "await-readers" => stream.await_readers().await,
             "release" => stream.release(),
+            "close" => {
+                stream.close();
+                return Ok(json!(stream.length()));
+            }
             "await-first" => block_in_place(|| self.broker.await_records(spec, 1))?,
-            "await-all" => block_in_place(|| self.broker.await_records(spec, spec.records))?,
+            "await-all" => block_in_place(|| self.broker.await_records(spec, stream.length()))?,
             "await-acks" => {
-                stream.acknowledged.subscribe().wait_for(|count| *count >= spec.records).await?;
+                let (mut counts, length) = (stream.acknowledged.subscribe(), stream.length());
+                counts.wait_for(|counts| counts.iter().sum::<u64>() >= length).await?;
             }
             "audit" => return Ok(json!(block_in_place(|| self.broker.audit(&stream))?)),
             "delete" => self.broker.delete(spec).await?,

@@ -26,9 +26,10 @@ pub async fn call(State(replay): State<Arc<Replay>>, headers: HeaderMap, body: B
 }
 
 async fn answer(replay: &Replay, action: &str, is_cbor: bool, body: &[u8]) -> Option<Vec<u8>> {
+    let request = if is_cbor { Value::Null } else { serde_json::from_slice(body).ok()? };
     let member = |name: &str| match is_cbor {
         true => cbor::member(body, name),
-        false => Some(serde_json::from_slice::<Value>(body).ok()?[name].as_str()?.to_owned()),
+        false => Some(request[name].as_str()?.to_owned()),
     };
     let reply = match action.split_once('.')?.1 {
         "ListShards" => {
@@ -45,17 +46,32 @@ async fn answer(replay: &Replay, action: &str, is_cbor: bool, body: &[u8]) -> Op
             "EnhancedMonitoring": [],
             "OpenShardCount": replay.stream(&member("StreamName")?)?.spec.shards,
         }}),
-        // An iterator names the next record. A shard has every record of its own remainder.
         "GetShardIterator" => {
-            let shard: u64 = member("ShardId")?.strip_prefix("shardId-")?.parse().ok()?;
-            json!({"ShardIterator": format!("{}/{shard}", member("StreamName")?)})
+            let name = member("StreamName")?;
+            let stream = replay.stream(&name)?;
+            let next = match member("StartingSequenceNumber") {
+                Some(last) => {
+                    last.strip_prefix(SEQUENCE_PREFIX)?
+                        .parse::<u64>()
+                        .ok()?
+                        .checked_sub(FIRST_NUMBER)?
+                        + stream.spec.shards
+                }
+                None => member("ShardId")?.strip_prefix("shardId-")?.parse().ok()?,
+            };
+            stream.count_reader();
+            json!({"ShardIterator": iterator(&stream, &name, next)})
         }
         "GetRecords" => {
             let iterator = member("ShardIterator")?;
-            let (name, next) = iterator.split_once('/')?;
-            let stream = replay.stream(name)?;
+            let [name, topic, next] = iterator.split('/').collect::<Vec<_>>()[..] else {
+                return None;
+            };
+            let stream = replay.stream(name).filter(|stream| stream.spec.topic == topic)?;
             stream.await_release().await;
-            return Some(page(&stream, name, next.parse().ok()?, is_cbor));
+            // The Java baseline sets no limit.
+            let most = request["Limit"].as_u64().unwrap_or(u64::MAX).min(stream.spec.page);
+            return Some(page(&stream, name, next.parse().ok()?, most, is_cbor));
         }
         _ => return None,
     };
@@ -67,12 +83,19 @@ async fn answer(replay: &Replay, action: &str, is_cbor: bool, body: &[u8]) -> Op
     Some(out)
 }
 
-fn page(stream: &Stream, name: &str, first: u64, is_cbor: bool) -> Vec<u8> {
-    let (spec, published) = (&stream.spec, stream.published());
-    let count = published.saturating_sub(first).div_ceil(spec.shards).min(spec.page);
-    let indexes = (0..count).map(|place| first + place * spec.shards);
-    let next = first + count * spec.shards;
-    let (iterator, lag) = (format!("{name}/{next}"), if next < published { 1000 } else { 0 });
+/// It names the next record. Runs reuse a stream's name, so the topic tells an earlier run's apart.
+fn iterator(stream: &Stream, name: &str, next: u64) -> String {
+    format!("{name}/{}/{next}", stream.spec.topic)
+}
+
+fn page(stream: &Stream, name: &str, first: u64, most: u64, is_cbor: bool) -> Vec<u8> {
+    let spec = &stream.spec;
+    let shard = first % spec.shards;
+    let (places, is_behind) = stream.take(shard, Some(first / spec.shards), most);
+    let count = places.end - places.start;
+    let iterator = iterator(stream, name, shard + places.end * spec.shards);
+    let indexes = places.map(|place| shard + place * spec.shards);
+    let lag = if is_behind { 1000 } else { 0 };
     let mut out = Vec::with_capacity(count as usize * (spec.payload_bytes * 4 / 3 + 200) + 200);
     if is_cbor {
         cbor::head(cbor::MAP, 3, &mut out);

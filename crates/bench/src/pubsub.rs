@@ -2,7 +2,6 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use axum::body::{Body, BodyDataStream};
@@ -23,8 +22,9 @@ use crate::stream::{FIRST_NUMBER, Stream};
 
 /// A flag and a length precede each gRPC message.
 const PREFIX: usize = 5;
-/// The service's ack ids are long.
-const ACK_PADDING: &[u8] = &[b'A'; 170];
+/// The service's ack ids are long. Ours are the streaming pull's number, this, and the record's number.
+const ACK_PADDING: &[u8] = &[b'A'; 166];
+const PULL_DIGITS: usize = 4;
 const TICK: Duration = Duration::from_millis(2);
 
 /// `AcknowledgeRequest` is the start of `StreamingPullRequest`, so this reads both.
@@ -65,13 +65,23 @@ pub async fn call(
         }
         "Acknowledge" => {
             let (stream, request) = read().ok_or(StatusCode::NOT_FOUND)?;
-            stream.acknowledged.send_modify(|count| *count += request.ack_ids.len() as u64);
+            stream.acknowledged.send_modify(|counts| {
+                for pull in request.ack_ids.iter().filter_map(|id| pull_of(id)) {
+                    if let Some(count) = counts.get_mut(pull) {
+                        *count += 1;
+                    }
+                }
+            });
         }
         _ => {}
     }
     // Answering before the request has ended would reset its stream.
     while let Some(Ok(_)) = requests.next().await {}
     Ok(reply(futures::stream::iter([empty()])))
+}
+
+fn pull_of(ack_id: &[u8]) -> Option<usize> {
+    str::from_utf8(ack_id.get(..PULL_DIGITS)?).ok()?.parse().ok()
 }
 
 async fn first_message(requests: &mut BodyDataStream) -> Option<Bytes> {
@@ -106,32 +116,41 @@ async fn answer_pings(mut requests: BodyDataStream, pages: &mpsc::Sender<Bytes>)
     }
 }
 
+/// Each streaming pull has a flow limit of its own, as it has in the service.
 async fn feed(stream: &Stream, limits: &Request, pages: &mpsc::Sender<Bytes>) {
     let spec = &stream.spec;
     let by_size = limits.max_outstanding_bytes / spec.payload_bytes as u64;
     let stated = [limits.max_outstanding_messages, by_size].into_iter().filter(|limit| *limit > 0);
-    let window = stated.min().unwrap_or(spec.records);
+    let window = stated.min().unwrap_or(u64::MAX);
+    let (mut pull, mut sent) = (0, 0u64);
+    stream.acknowledged.send_modify(|counts| {
+        pull = counts.len();
+        counts.push(0);
+    });
     let mut acknowledged = stream.acknowledged.subscribe();
+    stream.count_reader();
     stream.await_release().await;
     while let Ok(place) = pages.reserve().await {
-        let sent = stream.sent.load(Ordering::Relaxed);
-        let room = |count: &u64| sent < spec.records.min(count + window);
-        let Ok(count) = acknowledged.wait_for(room).await.map(|count| *count) else {
+        let room = |counts: &[u64]| window - sent.saturating_sub(counts[pull]);
+        let Ok(room) =
+            acknowledged.wait_for(|counts| room(counts) > 0).await.map(|counts| room(&counts))
+        else {
             return;
         };
-        let end = stream.published().min(count + window).min(sent + spec.page);
-        if end > sent {
-            stream.sent.store(end, Ordering::Relaxed);
-            place.send(page(stream, sent..end));
+        let (indexes, is_behind) = stream.take(0, None, room.min(spec.page));
+        if !indexes.is_empty() {
+            sent += indexes.end - indexes.start;
+            place.send(page(stream, pull, indexes));
         }
-        if end == stream.published() {
+        if !is_behind {
             tokio::time::sleep(TICK).await;
         }
     }
 }
 
 /// A `StreamingPullResponse`.
-fn page(stream: &Stream, indexes: std::ops::Range<u64>) -> Bytes {
+fn page(stream: &Stream, pull: usize, indexes: std::ops::Range<u64>) -> Bytes {
+    let pull = format!("{pull:0PULL_DIGITS$}");
     let size = (indexes.end - indexes.start) as usize * (stream.spec.payload_bytes + 260);
     let mut out = Vec::with_capacity(PREFIX + size);
     out.resize(PREFIX, 0);
@@ -150,7 +169,7 @@ fn page(stream: &Stream, indexes: std::ops::Range<u64>) -> Bytes {
         field(2, &[&attribute], &mut rest);
         field(3, &[b"123456", number], &mut rest);
         field(4, &[&time], &mut rest);
-        field(1, &[ACK_PADDING, number], &mut ack_id);
+        field(1, &[pull.as_bytes(), ACK_PADDING, number], &mut ack_id);
         let payload = stream.payload(index).raw.as_bytes();
         head(2, data_head.len() + payload.len() + rest.len(), &mut message_head);
         field(1, &[&ack_id, &message_head, &data_head, payload, &rest], &mut out);

@@ -17,6 +17,16 @@ cached kafka-fakes compile "$here/pom.xml" "$here/MskIamFake.java"
 certificates
 cat "$certs/server.key" "$certs/server.pem" >"$dir/keystore.pem"
 listeners=PLAINTEXT://127.0.0.1:$(port plain),SSL://127.0.0.1:$(port ssl),SASL_SSL://127.0.0.1:$(port sasl)
+advertised=$listeners
+protocols=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL
+# Each name in $OFFTAKE_KAFKA_RELAYED gets a listener that tells clients to come through a relay, which
+# the caller runs. It is announced as the relay's address and then the listener's.
+for name in ${OFFTAKE_KAFKA_RELAYED:-}; do
+  listeners+=,$name://127.0.0.1:$(port "$name")
+  advertised+=,$name://127.0.0.1:$(port "$name-relay")
+  protocols+=,$name:PLAINTEXT
+  announce "KAFKA_$name" "127.0.0.1:$(port "$name-relay") 127.0.0.1:$(port "$name")"
+done
 security=org.apache.kafka.common.security
 cat >"$dir/server.properties" <<EOF
 process.roles=broker,controller
@@ -24,8 +34,8 @@ node.id=1
 controller.quorum.voters=1@127.0.0.1:$(port controller)
 controller.listener.names=CONTROLLER
 listeners=$listeners,CONTROLLER://127.0.0.1:$(port controller)
-advertised.listeners=$listeners
-listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL
+advertised.listeners=$advertised
+listener.security.protocol.map=$protocols
 sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER
 listener.name.sasl_ssl.oauthbearer.sasl.jaas.config=$security.oauthbearer.OAuthBearerLoginModule required;
 listener.name.sasl_ssl.oauthbearer.sasl.server.callback.handler.class=MskIamFake
@@ -48,6 +58,7 @@ transaction.state.log.replication.factor=1
 transaction.state.log.min.isr=1
 transaction.state.log.num.partitions=2
 group.initial.rebalance.delay.ms=0
+${OFFTAKE_KAFKA_SETTINGS:-}
 EOF
 
 # shellcheck disable=SC2206
