@@ -10,6 +10,7 @@ use aws_sdk_kinesis::config::interceptors::BeforeDeserializationInterceptorConte
 use aws_sdk_kinesis::config::retry::RetryConfig;
 use aws_sdk_kinesis::config::{
     ConfigBag, Credentials, Intercept, RuntimeComponents, SharedHttpClient,
+    StalledStreamProtectionConfig,
 };
 use aws_sdk_kinesis::error::{BoxError, ProvideErrorMetadata, SdkError};
 use aws_sdk_kinesis::operation::list_shards::builders::ListShardsFluentBuilder;
@@ -20,11 +21,11 @@ use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
 use aws_smithy_http_client::{Builder, Connector};
 use offtake_core::{Error, Monitor, Result, lock};
 
+use crate::body::{Body, BodyTaker};
 use crate::failure::Failure;
 use crate::lineage::{Resume, Shard};
 use crate::loss;
 use crate::progress::Identity;
-use crate::reply::{Reply, ReplyDecoder};
 use crate::settings::Settings;
 
 /// What the service says of a stream, as far as the caller may ask.
@@ -53,7 +54,9 @@ pub struct Stream {
 impl Stream {
     pub async fn connect(settings: Arc<Settings>) -> Self {
         let shared = loader(&settings).load().await;
-        let mut config = aws_sdk_kinesis::config::Builder::from(&shared);
+        // Every call and read has a timeout. Watching its throughput too would only cost CPU.
+        let mut config = aws_sdk_kinesis::config::Builder::from(&shared)
+            .stalled_stream_protection(StalledStreamProtectionConfig::disabled());
         if let Some(endpoint) = &settings.endpoint {
             config = config.endpoint_url(endpoint);
         }
@@ -162,13 +165,13 @@ impl Stream {
         Ok(self.judge("GetShardIterator", request.send().await)?.shard_iterator)
     }
 
-    pub async fn records(&self, iterator: &str) -> Result<Reply, Failure> {
+    pub async fn records(&self, iterator: &str) -> Result<Body, Failure> {
         let request =
             self.client.get_records().shard_iterator(iterator).limit(self.settings.record_limit);
-        let decoder = ReplyDecoder::default();
-        let request = request.set_stream_arn(self.arn()).customize().interceptor(decoder.clone());
+        let body = BodyTaker::default();
+        let request = request.set_stream_arn(self.arn()).customize().interceptor(body.clone());
         self.judge("GetRecords", request.send().await)?;
-        decoder.take().ok_or_else(|| Failure::passing("GetRecords had no reply"))
+        body.take().ok_or_else(|| Failure::passing("GetRecords had no reply"))
     }
 
     pub fn judge<T, E>(&self, call: &str, outcome: Result<T, SdkError<E>>) -> Result<T, Failure>

@@ -2,7 +2,6 @@
 
 use aws_credential_types::provider::error::CredentialsError;
 use aws_sdk_kinesis::error::{ProvideErrorMetadata, SdkError};
-use aws_sdk_kinesis::types::error::SubscribeToShardEventStreamError as EventError;
 use offtake_core::{Error, ErrorKind, causes};
 
 use crate::settings::Settings;
@@ -99,24 +98,21 @@ impl Failure {
         Self { code: error.code().map(str::to_owned), error: Error::new(kind, message) }
     }
 
+    /// A `GetRecords` reply that began well, and broke off or made no sense.
+    pub fn of_reply(settings: &Settings, error: &(dyn std::error::Error + 'static)) -> Self {
+        let (stream, region, cause) = (&settings.stream, &settings.region, causes(error));
+        Self::passing(&format!("GetRecords on stream {stream} in {region} failed: {cause}"))
+    }
+
     /// An error in the middle of a subscription. If it lasts, subscribing again brings it out,
-    /// except for a KMS key's, which show only once there are records to decrypt.
-    pub fn of_event<R>(settings: &Settings, error: &SdkError<EventError, R>) -> Self
-    where
-        R: std::fmt::Debug + 'static,
-    {
-        let cause =
-            format!("a subscription to stream {} failed: {}", settings.stream, causes(error));
-        match error.as_service_error() {
-            Some(
-                EventError::KmsAccessDeniedException(_)
-                | EventError::KmsDisabledException(_)
-                | EventError::KmsInvalidStateException(_)
-                | EventError::KmsNotFoundException(_)
-                | EventError::KmsOptInRequired(_),
-            ) => Self { code: None, error: Error::fatal(format!("{cause}{KMS_ADVICE}")) },
-            _ => Self::passing(&cause),
+    /// except for a KMS key's, which show only once there are records to decrypt. Where the service
+    /// named an exception, `cause` begins with the name.
+    pub fn of_event(settings: &Settings, cause: &str) -> Self {
+        let message = format!("a subscription to stream {} failed: {cause}", settings.stream);
+        if cause.starts_with("KMS") && !cause.starts_with("KMSThrottlingException") {
+            return Self { code: None, error: Error::fatal(format!("{message}{KMS_ADVICE}")) };
         }
+        Self::passing(&message)
     }
 
     pub fn passing(cause: &str) -> Self {

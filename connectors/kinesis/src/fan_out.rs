@@ -4,26 +4,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use aws_sdk_kinesis::operation::subscribe_to_shard::SubscribeToShardOutput;
 use aws_sdk_kinesis::primitives::DateTime;
-use aws_sdk_kinesis::types::{
-    self, ConsumerStatus, ShardIteratorType, StartingPosition, SubscribeToShardEvent,
-    SubscribeToShardEventStream,
-};
-use offtake_core::{Budget, Error, Monitor, Permit, Position, Record, Result};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use aws_sdk_kinesis::types::{ConsumerStatus, ShardIteratorType, StartingPosition};
+use offtake_core::{Error, Monitor, Permit, Result};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep, sleep_until};
 
+use crate::body::BodyTaker;
 use crate::client::{Description, Stream};
 use crate::failure::Failure;
-use crate::feed::{Feed, Page, RESERVATION};
-use crate::lineage::{Resume, Shard};
+use crate::feed::{Feed, Page};
+use crate::lineage::Resume;
+use crate::reply::Reply;
+use crate::room::Room;
+use crate::subscription::{Push, Receiver, Subscription};
 
 /// The service allows a consumer one call a second for each shard.
 const CALL_SPACING: Duration = Duration::from_millis(1010);
 const CONSUMER_POLL: Duration = Duration::from_millis(500);
 const LARGEST_EVENT: usize = 10_000;
-/// What is pushed while we wait for room lies outside the budget, so a longer wait unsubscribes.
-const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
 /// The ARN of the consumer that the config names, once it is registered and active.
 pub async fn consumer_arn(
@@ -71,25 +70,32 @@ pub struct Subscriber {
     client: aws_sdk_kinesis::Client,
     consumer_arn: String,
     shard: String,
-    budget: Budget,
-    subscription: Option<SubscribeToShardOutput>,
+    room: Arc<Room>,
+    /// The task's places for subscriptions that stay unread.
+    blocked: Arc<Semaphore>,
+    subscription: Option<Subscription>,
     /// Where to renew the subscription. It moves on even while no records arrive.
     continuation: Option<String>,
-    is_behind: bool,
     next_call: Instant,
 }
 
 impl Subscriber {
-    pub fn new(stream: Arc<Stream>, consumer_arn: String, shard: String, budget: Budget) -> Self {
+    pub fn new(
+        stream: Arc<Stream>,
+        consumer_arn: String,
+        shard: String,
+        room: Arc<Room>,
+        blocked: Arc<Semaphore>,
+    ) -> Self {
         Self {
             client: stream.separate_client(),
             stream,
             consumer_arn,
             shard,
-            budget,
+            room,
+            blocked,
             subscription: None,
             continuation: None,
-            is_behind: true,
             next_call: Instant::now(),
         }
     }
@@ -113,87 +119,27 @@ impl Subscriber {
         position.build().ok()
     }
 
-    /// `None` when the subscription has run out, as each does within five minutes.
-    async fn receive(&mut self, resume: &Resume) -> Result<Option<SubscribeToShardEvent>, Failure> {
-        let mut subscription = match self.subscription.take() {
-            Some(subscription) => subscription,
-            None => {
-                self.next_call = Instant::now() + CALL_SPACING;
-                let request = self
-                    .client
-                    .subscribe_to_shard()
-                    .consumer_arn(&self.consumer_arn)
-                    .shard_id(&self.shard)
-                    .set_starting_position(self.position(resume));
-                self.stream.judge("SubscribeToShard", request.send().await)?
-            }
-        };
-        loop {
-            match subscription.event_stream.recv().await {
-                Ok(Some(SubscribeToShardEventStream::SubscribeToShardEvent(event))) => {
-                    self.subscription = Some(subscription);
-                    return Ok(Some(event));
-                }
-                Ok(Some(_)) => {}
-                Ok(None) => return Ok(None),
-                Err(error) => return Err(Failure::of_event(&self.stream.settings, &error)),
-            }
-        }
-    }
-
-    /// `None` if the wait was too long, and the subscription is given up.
-    async fn reserve_soon(&mut self, bytes: usize) -> Option<Permit> {
-        let permit = timeout(LONGEST_WAIT, self.budget.reserve(bytes)).await.ok();
-        self.subscription.take_if(|_| permit.is_none());
-        permit
-    }
-
-    /// `None` if the attempt must be made again with a new subscription.
-    async fn try_next(&mut self, resume: &Resume) -> Result<Option<Page>, Failure> {
-        // A shard that is behind gets its next event at once, and it may be large. One that has
-        // caught up gets a small one after a while, and must not hold up the others meanwhile.
-        let mut permit = None;
-        let is_new = self.subscription.is_none();
-        // Any attempt that is given up leaves the shard behind.
-        let was_behind = std::mem::replace(&mut self.is_behind, true);
-        if is_new {
-            sleep_until(self.next_call).await;
-        }
-        if was_behind && is_new {
-            permit = Some(self.budget.reserve(RESERVATION).await);
-        } else if was_behind {
-            let Some(reserved) = self.reserve_soon(RESERVATION).await else {
-                return Ok(None);
-            };
-            permit = Some(reserved);
-        }
-        let event = timeout(self.stream.settings.timeout, self.receive(resume)).await;
-        let event = match event.map_err(|_| Failure::passing("the subscription fell silent"))?? {
-            Some(event) => event,
-            None if is_new => return Err(Failure::passing("the subscription ended with no event")),
-            None => {
-                self.is_behind = was_behind;
-                return Ok(None);
-            }
-        };
-        let records = event.records.into_iter().map(convert).collect();
-        let mut page = Page::new(records, LARGEST_EVENT, Some(event.millis_behind_latest));
-        if permit.is_none() {
-            permit = self.reserve_soon(page.records.iter().map(Record::weight).sum()).await;
-        }
-        let Some(permit) = permit else {
-            return Ok(None);
-        };
-        self.continuation = Some(event.continuation_sequence_number).filter(|n| !n.is_empty());
-        let children: Vec<_> = event.child_shards.into_iter().flatten().map(Shard::from).collect();
-        if !children.is_empty() {
-            // Some emulators name the children before the last record.
-            page.is_full = true;
-            page.children =
-                (self.continuation.is_none() || page.records.is_empty()).then_some(children);
-        }
-        self.is_behind = !page.is_caught_up();
-        Ok(Some(Page { permit, ..page }))
+    async fn subscribe(&mut self, resume: &Resume) -> Result<Subscription, Failure> {
+        sleep_until(self.next_call).await;
+        let permit = self.room.reserve_for_call().await;
+        self.next_call = Instant::now() + CALL_SPACING;
+        let body = BodyTaker::default();
+        let request = self
+            .client
+            .subscribe_to_shard()
+            .consumer_arn(&self.consumer_arn)
+            .shard_id(&self.shard)
+            .set_starting_position(self.position(resume))
+            .customize()
+            .interceptor(body.clone());
+        self.stream.judge("SubscribeToShard", request.send().await)?;
+        Ok(Subscription::start(Receiver {
+            settings: self.stream.settings.clone(),
+            body: body.take().ok_or_else(|| Failure::passing("SubscribeToShard had no reply"))?,
+            room: self.room.clone(),
+            blocked: self.blocked.clone(),
+            reserved: Some(permit),
+        }))
     }
 }
 
@@ -201,27 +147,43 @@ impl Subscriber {
 impl Feed for Subscriber {
     async fn next(&mut self, resume: &Resume) -> Result<Page, Failure> {
         loop {
-            if let Some(page) = self.try_next(resume).await? {
-                return Ok(page);
+            let is_new = self.subscription.is_none();
+            let mut subscription = match self.subscription.take() {
+                Some(subscription) => subscription,
+                None => self.subscribe(resume).await?,
+            };
+            match subscription.next().await? {
+                Push::Event { reply, length, permit } => {
+                    self.subscription = Some(subscription);
+                    self.continuation.clone_from(&reply.continuation);
+                    self.room.expect(length);
+                    return Ok(page(reply, permit));
+                }
+                Push::NoRoom { length } => {
+                    tracing::debug!("{} has no room for an event, and unsubscribed", self.shard);
+                    self.room.expect(length);
+                }
+                Push::End if is_new => {
+                    return Err(Failure::passing("the subscription ended with no event"));
+                }
+                Push::End => {}
             }
         }
     }
 
     fn forget_position(&mut self) {
-        (self.subscription, self.continuation, self.is_behind) = (None, None, true);
+        (self.subscription, self.continuation) = (None, None);
     }
 }
 
-fn convert(record: types::Record) -> Record {
-    // The wire has fractional seconds as a float, so 0.705 may arrive as 0.70499998.
-    let millis = |time: DateTime| {
-        time.secs()
-            .saturating_mul(1000)
-            .saturating_add(i64::from((time.subsec_nanos() + 500_000) / 1_000_000))
-    };
-    Record {
-        key: record.partition_key,
-        timestamp: record.approximate_arrival_timestamp.map(millis),
-        ..Record::new(record.data.into_bytes(), Position::Sequence(record.sequence_number))
+fn page(event: Reply, permit: Permit) -> Page {
+    let mut page = Page::new(event.records, LARGEST_EVENT, event.lag, event.received_at);
+    page.permit = permit;
+    if !event.children.is_empty() {
+        // Some emulators name the children before the last record.
+        page.is_full = true;
+        page.children =
+            (event.continuation.is_none() || page.records.is_empty()).then_some(event.children);
     }
+    page
 }

@@ -5,10 +5,7 @@ use offtake_core::{Permit, Record};
 
 use crate::failure::Failure;
 use crate::lineage::{Resume, Shard};
-
-const LARGEST_REPLY: usize = 10 << 20;
-/// A reply's size is known only once it is in memory, so a fetch reserves for the largest.
-pub const RESERVATION: usize = Record::weight_of(LARGEST_REPLY);
+use crate::room::LARGEST_REPLY;
 
 #[async_trait]
 pub trait Feed: Send {
@@ -25,6 +22,9 @@ pub struct Page {
     pub permit: Permit,
     /// Milliseconds behind the newest record.
     pub lag: Option<i64>,
+    /// The time that the lag points back to, in epoch milliseconds. It is fixed when the page
+    /// arrives, since a page can then wait for hours on a stalled destination.
+    pub read_to: Option<i64>,
     /// Lag is coarse: a full page of fresh records can report none with more behind it.
     pub is_full: bool,
     /// Set at the end of the shard, with whichever children the service named.
@@ -32,10 +32,11 @@ pub struct Page {
 }
 
 impl Page {
-    pub fn new(records: Vec<Record>, limit: usize, lag: Option<i64>) -> Self {
+    pub fn new(records: Vec<Record>, limit: usize, lag: Option<i64>, received_at: i64) -> Self {
         let bytes: usize = records.iter().map(|record| record.payload.len()).sum();
         let is_full = records.len() >= limit || bytes > LARGEST_REPLY / 2;
-        Self { records, lag, is_full, ..Self::default() }
+        let read_to = lag.map(|lag| received_at.saturating_sub(lag));
+        Self { records, lag, read_to, is_full, ..Self::default() }
     }
 
     /// An empty page says nothing by itself: a shard that is behind can have many in a row.

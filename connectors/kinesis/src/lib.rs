@@ -1,5 +1,6 @@
 //! The Amazon Kinesis source.
 
+mod body;
 mod client;
 mod failure;
 mod fan_out;
@@ -11,9 +12,11 @@ mod poller;
 mod progress;
 mod reader;
 mod reply;
+mod room;
 mod settings;
 mod source;
 mod start;
+mod subscription;
 mod unpack;
 
 use std::collections::BTreeMap;

@@ -1,6 +1,5 @@
 //! Reads one shard to its end, from either kind of feed, and sends its records on in batches.
 
-use std::fmt::Write;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,10 +10,11 @@ use offtake_core::{
 use tokio::sync::watch;
 
 use crate::client::{Description, Stream};
-use crate::feed::{Feed, Page, RESERVATION};
+use crate::feed::{Feed, Page};
 use crate::lineage::{Resume, Shard};
 use crate::loss;
 use crate::progress::Progress;
+use crate::room::{LARGEST_REPLY, Room};
 use crate::source::{Survey, mark_caught_up};
 use crate::unpack::Unpacker;
 
@@ -34,6 +34,7 @@ pub struct Reader {
     pub shard: String,
     pub hash_keys: Option<RangeInclusive<u128>>,
     pub feed: Box<dyn Feed>,
+    pub room: Arc<Room>,
     pub resume: Resume,
     pub progress: Progress,
     pub outlet: Outlet,
@@ -49,6 +50,15 @@ impl Ack for Turn {
     fn delivered(self: Box<Self>, _: usize) {}
 }
 
+/// A page's last batch, with the permit and the turn to send it under.
+struct Unpacked {
+    records: Vec<Record>,
+    permit: Permit,
+    turn: Permit,
+    /// False if the rest of the page had no room, and will be read again.
+    is_whole: bool,
+}
+
 impl Reader {
     /// Returns the shard's id and whichever children the service named.
     pub async fn run(mut self) -> Result<(String, Vec<Shard>)> {
@@ -62,12 +72,21 @@ impl Reader {
             let mut page = self.fetch().await?;
             let (is_caught_up, children) = (page.is_caught_up(), page.children.take());
             self.task.monitor.set_lag(&self.shard, page.lag.filter(|_| children.is_none()));
-            let (records, permit, turn) = self.unpack(page, turn, &turns).await?;
+            if !page.records.is_empty() {
+                self.outlet.budget.admit(&mut page.permit).await;
+            }
+            let Unpacked { records, permit, turn, is_whole } =
+                self.unpack(page, turn, &turns).await?;
             let heartbeat_is_due =
                 self.progress.read_to > sent.read_to.map(|at| at.saturating_add(HEARTBEAT_MS));
             if !records.is_empty() || self.progress.sequence != sent.sequence || heartbeat_is_due {
                 self.send(records, permit, turn);
                 sent = self.progress.clone();
+            }
+            if !is_whole {
+                self.feed.forget_position();
+                self.room.expect(LARGEST_REPLY);
+                continue;
             }
             if let Some(children) = children {
                 self.progress.has_ended = true;
@@ -149,61 +168,74 @@ impl Reader {
         }
     }
 
-    /// Returns the page's records, with the permit and the turn to send them under. A page that
-    /// unpacks to more than was reserved goes in several batches, one at a time, of which all but
-    /// the last are sent here.
-    async fn unpack(
-        &mut self,
-        page: Page,
-        mut turn: Permit,
-        turns: &Budget,
-    ) -> Result<(Vec<Record>, Permit, Permit)> {
-        let Page { records: mut packed, mut permit, lag, .. } = page;
+    /// A page that unpacks to more than the largest reservation goes in several batches, one at a
+    /// time, of which all but the last are sent here.
+    async fn unpack(&mut self, page: Page, mut turn: Permit, turns: &Budget) -> Result<Unpacked> {
+        let Page { records: mut packed, mut permit, read_to, .. } = page;
         if packed.is_empty() {
             // Whatever the lag, nothing here was waiting to be read.
             self.give_head_start();
         }
         packed.drain(..packed.iter().take_while(|record| !self.is_unread(record)).count());
-        let (mut records, mut weight) = (Vec::with_capacity(packed.len()), 0);
+        let mut records = Vec::with_capacity(packed.len());
         let mut unread: usize = packed.iter().map(|record| record.payload.len()).sum();
-        let room = RESERVATION.min(self.outlet.budget.capacity());
-        let (mut has_grown, mut sequence) = (false, String::new());
+        // The weights of the batch, of the page as it came, and of its wrappers and their contents.
+        let (mut weight, page_weight) = (0, weigh(&packed));
+        let (mut wrappers, mut contents) = (0, 0);
+        let mut is_whole = true;
         for record in packed {
-            if has_grown && !records.is_empty() && weight + unread > room {
+            if wrappers > 0 && !records.is_empty() && weight + unread > self.room.largest() {
                 self.send(std::mem::take(&mut records), Permit::default(), turn);
                 turn = turns.reserve(BATCHES_AHEAD as usize).await;
                 turn.shrink_to(1);
                 weight = 0;
             }
-            let (first, arrival) = (records.len(), record.timestamp);
-            sequence.clear();
-            let _ = write!(sequence, "{}", record.position);
             unread -= record.payload.len();
             match self.unpacker.unpack(&record, self.hash_keys.as_ref()) {
-                None => records.push(record),
+                None => {
+                    self.move_past(&record);
+                    weight += record.weight();
+                    records.push(record);
+                }
                 Some(Ok(parts)) => {
-                    has_grown = true;
+                    wrappers += record.weight();
+                    contents += weigh(&parts);
+                    if !self.room.try_fit(&mut permit, page_weight - wrappers + contents) {
+                        is_whole = false;
+                        break;
+                    }
+                    self.move_past(&record);
+                    weight += weigh(&parts);
                     records.extend(parts);
                 }
                 Some(Err(cause)) => {
-                    if let Err(error) = self.reject(record, &cause).await {
+                    if let Err(error) = self.reject(record.clone(), &cause).await {
                         self.send(records, permit, turn);
                         return Err(error);
                     }
+                    self.move_past(&record);
                 }
             }
-            weight += records[first..].iter().map(Record::weight).sum::<usize>();
-            // The two buffers take turns, which saves an allocation for each record.
-            sequence = self.progress.sequence.replace(sequence).unwrap_or_default();
-            self.progress.is_foreign = false;
-            self.advance(arrival);
         }
         if let Some(sequence) = self.progress.resume_after() {
             self.resume = Resume::After(sequence.to_owned());
         }
-        self.advance(lag.map(|lag| loss::now().saturating_sub(lag)));
+        if is_whole {
+            self.advance(read_to);
+        }
+        if page_weight > 0 {
+            self.room.note_growth(wrappers, contents);
+        }
         permit.shrink_to(weight);
-        Ok((records, permit, turn))
+        Ok(Unpacked { records, permit, turn, is_whole })
+    }
+
+    fn move_past(&mut self, record: &Record) {
+        if let Position::Sequence(sequence) = &record.position {
+            self.progress.sequence.get_or_insert_default().clone_from(sequence);
+        }
+        self.progress.is_foreign = false;
+        self.advance(record.timestamp);
     }
 
     async fn reject(&mut self, record: Record, cause: &str) -> Result<()> {
@@ -223,4 +255,8 @@ impl Reader {
             permit,
         });
     }
+}
+
+fn weigh(records: &[Record]) -> usize {
+    records.iter().map(Record::weight).sum()
 }

@@ -1,76 +1,26 @@
-//! Decodes `GetRecords` replies in the SDK's stead, whose own decoder copies each payload twice
-//! and costs more than the rest of a record's journey. Errors are still the SDK's to decode.
+//! Decodes `GetRecords` replies and fan-out events in the SDK's stead, whose own decoder copies
+//! each payload twice and costs more than the rest of a record's journey.
 
 use std::borrow::Cow;
-use std::sync::{Arc, Mutex};
 
-use aws_sdk_kinesis::config::http::HttpResponse;
-use aws_sdk_kinesis::config::interceptors::BeforeDeserializationInterceptorContextRef;
-use aws_sdk_kinesis::config::{ConfigBag, Intercept, RuntimeComponents};
 use aws_sdk_kinesis::error::BoxError;
-use aws_sdk_kinesis::operation::get_records::GetRecordsOutput;
-use aws_smithy_runtime_api::client::interceptors::context::{Error, Output};
-use aws_smithy_runtime_api::client::orchestrator::OrchestratorError;
-use aws_smithy_runtime_api::client::ser_de::{DeserializeResponse, SharedResponseDeserializer};
 use bytes::Bytes;
-use offtake_core::{Position, Record, lock};
+use offtake_core::{Position, Record};
 use serde::Deserialize;
 
 use crate::lineage::{Shard, hash_keys};
+use crate::loss;
 
 pub struct Reply {
     pub records: Vec<Record>,
-    /// `None` at the end of the shard.
+    /// Where polling goes on; `None` at the end of the shard.
     pub next_iterator: Option<String>,
+    /// Where a new subscription goes on.
+    pub continuation: Option<String>,
     pub lag: Option<i64>,
+    /// Epoch milliseconds.
+    pub received_at: i64,
     pub children: Vec<Shard>,
-}
-
-/// Given to one call as its interceptor, it keeps the reply and leaves the SDK an empty one.
-#[derive(Clone, Default)]
-pub struct ReplyDecoder(Arc<Mutex<Option<Reply>>>);
-
-impl ReplyDecoder {
-    pub fn take(&self) -> Option<Reply> {
-        lock(&self.0).take()
-    }
-}
-
-impl std::fmt::Debug for ReplyDecoder {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl Intercept for ReplyDecoder {
-    fn name(&self) -> &'static str {
-        "ReplyDecoder"
-    }
-
-    fn read_before_deserialization(
-        &self,
-        context: &BeforeDeserializationInterceptorContextRef<'_>,
-        _: &RuntimeComponents,
-        config: &mut ConfigBag,
-    ) -> Result<(), BoxError> {
-        if context.response().status().is_success() {
-            config.interceptor_state().store_put(SharedResponseDeserializer::new(self.clone()));
-        }
-        Ok(())
-    }
-}
-
-impl DeserializeResponse for ReplyDecoder {
-    fn deserialize_nonstreaming_with_config(
-        &self,
-        response: &HttpResponse,
-        _: &ConfigBag,
-    ) -> Result<Output, OrchestratorError<Error>> {
-        let body = response.body().bytes().unwrap_or_default();
-        *lock(&self.0) = Some(decode(body).map_err(OrchestratorError::response)?);
-        let empty = GetRecordsOutput::builder().set_records(Some(Vec::new())).build();
-        empty.map(Output::erase).map_err(OrchestratorError::other)
-    }
 }
 
 #[derive(Deserialize)]
@@ -79,6 +29,7 @@ struct WireReply<'a> {
     #[serde(borrow)]
     records: Option<Vec<WireRecord<'a>>>,
     next_shard_iterator: Option<String>,
+    continuation_sequence_number: Option<String>,
     millis_behind_latest: Option<i64>,
     child_shards: Option<Vec<WireChild>>,
 }
@@ -109,10 +60,11 @@ struct WireRange {
     ending_hash_key: String,
 }
 
-fn decode(body: &[u8]) -> Result<Reply, BoxError> {
+pub fn decode(body: &[u8]) -> Result<Reply, BoxError> {
     let wire: WireReply = serde_json::from_str(simdutf8::basic::from_utf8(body)?)?;
     // Some proxy's `{}` must not be taken for the end of the shard.
-    if wire.records.is_none() && wire.next_shard_iterator.is_none() && wire.child_shards.is_none() {
+    let goes_on = wire.next_shard_iterator.is_some() || wire.continuation_sequence_number.is_some();
+    if wire.records.is_none() && !goes_on && wire.child_shards.is_none() {
         return Err("the reply has no Records".into());
     }
     let listed = wire.records.unwrap_or_default();
@@ -143,7 +95,9 @@ fn decode(body: &[u8]) -> Result<Reply, BoxError> {
     Ok(Reply {
         records: records.collect(),
         next_iterator: wire.next_shard_iterator,
+        continuation: wire.continuation_sequence_number.filter(|number| !number.is_empty()),
         lag: wire.millis_behind_latest,
+        received_at: loss::now(),
         children: children.collect(),
     })
 }

@@ -46,7 +46,21 @@ const SHARD_PATTERN: Key = Key::text(
 const RECORD_LIMIT: Key =
     Key::int("kinesis.record.limit", 1, 10_000, "The most records to ask for in one call.")
         .or("10000");
-const IDLE_PAUSE: Key = Key::int("kinesis.empty.records.backoff.ms", 0, MAX, "The pause after an empty read of a shard that has no lag. A shard is never read more than five times a second.").or("500");
+const IDLE_PAUSE: Key = Key::int(
+    "kinesis.empty.records.backoff.ms",
+    0,
+    MAX,
+    "The pause after an empty read of a shard that has no lag.",
+)
+.or("500");
+// An iterator lasts five minutes, so a longer interval would find each one expired.
+const POLL_INTERVAL: Key = Key::int(
+    "kinesis.poll.interval.ms",
+    0,
+    240_000,
+    "The least time between two `GetRecords` calls on one shard. The service allows a shard five a second, shared by all its polling readers.",
+)
+.or("205");
 const THROTTLE_PAUSE: Key = Key::int(
     "kinesis.throughput.exceeded.backoff.ms",
     0,
@@ -114,6 +128,7 @@ pub const KEYS: &[Key] = &[
     unpack::WRAPPING,
     unpack::LIMIT,
     RECORD_LIMIT,
+    POLL_INTERVAL,
     IDLE_PAUSE,
     THROTTLE_PAUSE,
     DISCOVERY,
@@ -153,6 +168,7 @@ pub struct Settings {
     pub start: StartAt,
     pub shards: Regex,
     pub record_limit: i32,
+    pub poll_interval: Duration,
     pub idle_pause: Duration,
     pub throttle_pause: Duration,
     pub discovery: Duration,
@@ -207,6 +223,7 @@ impl Settings {
             },
             start: start(config, problems),
             record_limit: config.int(&RECORD_LIMIT),
+            poll_interval: config.millis(&POLL_INTERVAL),
             idle_pause: config.millis(&IDLE_PAUSE),
             throttle_pause: config.millis(&THROTTLE_PAUSE),
             discovery: config.millis(&DISCOVERY),

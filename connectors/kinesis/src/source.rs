@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use offtake_core::{Error, Outlet, Result, Source, SourceContext};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, SetOnce, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tracing::Instrument;
@@ -17,6 +17,8 @@ use crate::lineage::{self, Lineage, Resume, Shard, Standing};
 use crate::poller::Poller;
 use crate::progress::Progress;
 use crate::reader::Reader;
+use crate::room::Room;
+use crate::subscription::MOST_BLOCKED;
 use crate::unpack::Unpacker;
 use crate::{loss, start};
 
@@ -49,13 +51,14 @@ impl Source for KinesisSource {
         let offsets = &self.context.offsets;
         loss::check_offsets(&self.stream, &described, task, offsets, &lineage, &outlet)?;
         let start = start::resolve(&self.stream, task, &described.identity, &outlet).await?;
-        let consumer = match &self.stream.settings.consumer {
-            Some(name) => {
-                Some(fan_out::consumer_arn(&self.stream, &described, name, &task.monitor).await?)
-            }
-            None => None,
+        let method = match &self.stream.settings.consumer {
+            Some(name) => Method::FanOut {
+                arn: fan_out::consumer_arn(&self.stream, &described, name, &task.monitor).await?,
+                blocked: Arc::new(Semaphore::new(MOST_BLOCKED)),
+            },
+            None => Method::Polling { first_length: Arc::default() },
         };
-        let run = Run { described, start, consumer, outlet };
+        let run = Run { described, start, method, outlet };
         match self.follow(&run).await {
             Err(error) if self.is_recreated(&run.described).await => {
                 Err(Error::transient(format!("the stream was recreated: {error}")))
@@ -69,9 +72,14 @@ impl Source for KinesisSource {
 struct Run {
     described: Description,
     start: Resume,
-    /// The fan-out consumer's ARN.
-    consumer: Option<String>,
+    method: Method,
     outlet: Outlet,
+}
+
+/// How the task reads, with what its shards' feeds share.
+enum Method {
+    Polling { first_length: Arc<SetOnce<usize>> },
+    FanOut { arn: String, blocked: Arc<Semaphore> },
 }
 
 impl KinesisSource {
@@ -180,13 +188,22 @@ impl KinesisSource {
 
     fn reader(&self, run: &Run, shard: &Shard, resume: Resume, progress: Progress) -> Reader {
         tracing::debug!("reading {} from {resume:?}", shard.id);
-        let (stream, id, budget) =
-            (self.stream.clone(), shard.id.clone(), run.outlet.budget.clone());
+        let (stream, id) = (self.stream.clone(), shard.id.clone());
+        let room = Arc::new(Room::new(run.outlet.budget.clone()));
         Reader {
-            feed: match &run.consumer {
-                Some(arn) => Box::new(Subscriber::new(stream, arn.clone(), id, budget)),
-                None => Box::new(Poller::new(stream, id, budget)),
+            feed: match &run.method {
+                Method::Polling { first_length } => {
+                    Box::new(Poller::new(stream, id, room.clone(), first_length.clone()))
+                }
+                Method::FanOut { arn, blocked } => Box::new(Subscriber::new(
+                    stream,
+                    arn.clone(),
+                    id,
+                    room.clone(),
+                    blocked.clone(),
+                )),
             },
+            room,
             stream: self.stream.clone(),
             described: run.described.clone(),
             unpacker: self.unpacker,

@@ -34,6 +34,8 @@ pub enum Action {
     /// Answers a subscription with these events, and ends it. An `Err` names an exception.
     Events(Vec<Result<Value, &'static str>>),
     Hang,
+    /// Sends the head of a successful reply, and never its body.
+    HangInBody,
 }
 
 pub struct KinesisProxy {
@@ -105,6 +107,10 @@ async fn act(action: Action, mut call: Call, upstream: reqwest::RequestBuilder) 
                 .into_response();
         }
         Action::Hang => std::future::pending().await,
+        Action::HangInBody => {
+            let never = futures::stream::pending::<std::io::Result<Bytes>>();
+            return axum::body::Body::from_stream(never).into_response();
+        }
     };
     call.headers.remove("content-length");
     let Ok(answer) = upstream.headers(call.headers).body(request.to_string()).send().await else {

@@ -37,6 +37,8 @@ async fn throttling_server_errors_and_hangs_are_outlasted() {
         ("GetRecords", 12) => Action::Fail(400, "KMSThrottlingException"),
         ("GetRecords", 13) => Action::Fail(400, "InternalFailure"),
         ("GetRecords", 14) => Action::Hang,
+        ("GetRecords", 15) => Action::HangInBody,
+        ("GetRecords", 16) => Action::Reply(json!({})),
         ("ListShards" | "GetShardIterator", 0) => Action::Fail(500, "InternalFailureException"),
         ("ListShards" | "DescribeStreamSummary", 0..2) => {
             Action::Fail(400, "LimitExceededException")
@@ -87,6 +89,16 @@ async fn empty_pages_with_lag_are_followed_without_the_idle_pause_and_within_the
         calls[10].at - calls[0].at >= Duration::from_millis(1800),
         "more than five calls a second"
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_poll_interval_spaces_the_calls_of_a_shard_that_is_behind() {
+    let settings = json!({"kinesis.poll.interval.ms": 1500, "kinesis.record.limit": 40});
+    let (sandbox, proxy) = behind(1, settings, |_| Action::Forward).await;
+    assert_all_arrive(&sandbox).await;
+    // The first GetRecords begins after this call has arrived, however slow the machine is.
+    let opened_at = proxy.calls("GetShardIterator")[0].at;
+    assert!(proxy.calls("GetRecords")[2].at - opened_at >= Duration::from_secs(3));
 }
 
 #[tokio::test(flavor = "multi_thread")]

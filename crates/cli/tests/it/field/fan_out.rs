@@ -113,6 +113,9 @@ async fn a_consumer_in_use_a_quota_and_a_hang_are_outlasted_and_a_kms_error_is_n
         ("RegisterStreamConsumer", 0) => Action::Fail(400, "LimitExceededException"),
         ("SubscribeToShard", 0..3) => Action::Fail(400, "ResourceInUseException"),
         ("SubscribeToShard", 3) => Action::Hang,
+        ("SubscribeToShard", 4) => Action::HangInBody,
+        ("SubscribeToShard", 5) => Action::Reply(json!("no event stream")),
+        ("SubscribeToShard", 6) => Action::Events(vec![Err("KMSThrottlingException")]),
         _ => Action::Forward,
     })
     .await;
@@ -131,12 +134,12 @@ async fn shards_that_wait_long_for_room_unsubscribe_and_miss_nothing() {
     let stream = Stream::local(2).await;
     let proxy = KinesisProxy::start(&stream.endpoint, |_| Action::Forward).await;
     let settings = fanned(json!({"kinesis.base.url": proxy.endpoint, "task.buffer.bytes": 1024}));
-    let sandbox = printing(&stream, to_pipe(settings));
+    let sandbox = printing(&stream, to_pipe(settings)).env("OFFTAKE_LOG", "debug");
     let pipe = Pipe::make(&sandbox);
     let mut worker = sandbox.start(ALONE);
     worker.until("both shards", async |_| proxy.calls("SubscribeToShard").len() >= 2).await;
     stream.put_orders(0..6000).await;
-    tokio::time::sleep(Duration::from_secs(7)).await;
+    worker.until_logged("unsubscribed").await;
     Audit::of(0..6000, pipe.order_ids(6000).await).assert_exactly_once();
     worker.terminate().await.success();
     assert!(proxy.calls("SubscribeToShard").len() > 2);

@@ -4,6 +4,7 @@ mod chaos;
 mod dead_letters;
 mod expiry;
 mod fan_out;
+mod many_shards;
 mod references;
 mod streams;
 mod subscription;
