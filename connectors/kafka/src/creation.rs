@@ -1,6 +1,5 @@
 //! `topic.creation.*`: the topics that a connector creates before it first writes to them.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use offtake_core::config::{self, Config, Key, Problems};
@@ -75,10 +74,11 @@ impl Creation {
         Some(Arc::new(Self { groups, default, admin: admin.clone() }))
     }
 
-    /// The lowest size limit that any of its topics would be given.
-    pub fn max_message_bytes(&self) -> Option<u64> {
-        let limit = |group: &Group| group.topic_settings.get("max.message.bytes")?.parse().ok();
-        self.groups.iter().chain([&self.default]).filter_map(limit).min()
+    /// Leaves a topic that exists as it is.
+    pub async fn create(&self, topic: &str, monitor: &Monitor) -> Result<()> {
+        let new = self.new_topic(topic)?;
+        let create = || admin::create_topic(&self.admin, &new, "topic.creation.*");
+        monitor.retry("topic creation", create).await
     }
 
     fn new_topic<'a>(&'a self, name: &'a str) -> Result<NewTopic<'a>> {
@@ -130,28 +130,5 @@ impl Group {
         problems.absorb(&prefix, found);
         keys.iter().for_each(|key| _ = own.remove(key.name));
         Self { include, exclude, partitions, replicas, topic_settings: own }
-    }
-}
-
-/// Creates one task's topics, each at most once.
-pub struct Creator {
-    creation: Arc<Creation>,
-    monitor: Arc<Monitor>,
-    existing: HashSet<String>,
-}
-
-impl Creator {
-    pub fn new(creation: Arc<Creation>, monitor: Arc<Monitor>) -> Self {
-        Self { creation, monitor, existing: HashSet::new() }
-    }
-
-    pub async fn ensure(&mut self, topic: &str) -> Result<()> {
-        if !self.existing.contains(topic) {
-            let new = self.creation.new_topic(topic)?;
-            let create = || admin::create_topic(&self.creation.admin, &new, "topic.creation.*");
-            self.monitor.retry("topic creation", create).await?;
-            self.existing.insert(topic.to_owned());
-        }
-        Ok(())
     }
 }

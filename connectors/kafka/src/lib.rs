@@ -6,13 +6,11 @@ mod cluster;
 mod context;
 mod creation;
 mod internal;
-mod producer;
 mod security;
+mod send;
 mod settings;
 mod sink;
 mod transaction;
-mod verdicts;
-mod writer;
 
 use std::sync::Arc;
 
@@ -24,15 +22,15 @@ use offtake_core::{
 };
 
 pub use crate::cluster::KafkaCluster;
-use crate::creation::{Creation, Creator};
+use crate::creation::Creation;
 use crate::internal::keys;
 pub use crate::internal::keys::check_distributed;
 pub use crate::internal::{Connection, TopicStores, cluster_id};
+use crate::send::Writer;
 use crate::settings::BOOTSTRAP_SERVERS;
 pub use crate::settings::{ClientSettings, Role, read_key_stores};
 use crate::sink::KafkaSink;
 use crate::transaction::Transactions;
-use crate::writer::Writer;
 
 pub const KAFKA: DestinationPlugin = DestinationPlugin {
     name: "kafka",
@@ -95,7 +93,6 @@ pub const KAFKA: DestinationPlugin = DestinationPlugin {
 struct KafkaPlan {
     topic: String,
     producer: ClientSettings,
-    admin: ClientSettings,
     creation: Option<Arc<Creation>>,
     transactions: Option<Transactions>,
 }
@@ -119,7 +116,7 @@ fn plan(
     let producer = producer?;
     let transactions = (worker.choice(&EXACTLY_ONCE) == "enabled")
         .then(|| Transactions::plan(config, worker, &producer, problems));
-    Some(Arc::new(KafkaPlan { topic: topic?, producer, admin, creation, transactions }))
+    Some(Arc::new(KafkaPlan { topic: topic?, producer, creation, transactions }))
 }
 
 const TOPIC_RULE: &str = "a topic name: up to 249 ASCII letters, digits, '.', '_' and '-'";
@@ -141,22 +138,13 @@ impl DestinationPlan for KafkaPlan {
             "client.id",
             format!("connector-producer-{}-{}", task.connector, task.task_id),
         );
-        // The broker refuses a batch whole, so only a record that is too large by itself may exceed its limit.
-        let existing = admin::topic_setting(&self.admin, &self.topic, "max.message.bytes")
-            .await
-            .and_then(|limit| limit.parse().ok());
-        let planned = self.creation.as_ref().and_then(|creation| creation.max_message_bytes());
-        for limit in existing.into_iter().chain(planned) {
-            settings.cap("batch.size", limit);
+        if let Some(transactions) = &self.transactions {
+            transactions.configure(&mut settings, task);
         }
-        let creator = self.creation.clone().map(|plan| Creator::new(plan, task.monitor.clone()));
-        self.transactions
-            .iter()
-            .for_each(|transactions| transactions.configure(&mut settings, task));
-        let writer = Writer::open(&settings, &self.topic, creator, task)?;
+        let writer = Writer::open(settings, &self.topic, self.creation.clone(), task)?;
         Ok(match &self.transactions {
-            Some(transactions) => transactions.open(writer, &settings, task),
-            None => Box::new(AtLeastOnce::new(KafkaSink::new(writer), task)),
+            Some(transactions) => transactions.open(writer, task),
+            None => Box::new(AtLeastOnce::new(KafkaSink::new(writer, task.monitor.clone()), task)),
         })
     }
 }

@@ -47,7 +47,8 @@ const BUFFER_MEMORY: Key =
 const REQUEST_SIZE: Key =
     Key::int("max.request.size", 1000, 1_000_000_000, "The largest message.").or("1048576");
 const BATCH_SIZE: Key =
-    Key::int("batch.size", 0, MAX, "The largest batch, in bytes.").or("1000000");
+    Key::int("batch.size", 0, MAX, "The bytes for each request in flight to a partition.")
+        .or("1000000");
 const DELIVERY_TIMEOUT: Key = Key::int(
     "delivery.timeout.ms",
     0,
@@ -57,6 +58,12 @@ const DELIVERY_TIMEOUT: Key = Key::int(
 .or("0");
 const IGNORE_KEYS: Key =
     Key::flag("partitioner.ignore.keys", false, "Spread records without regard to their keys.");
+pub const TRANSACTION_TIMEOUT: Key = Key::int(
+    "transaction.timeout.ms",
+    0,
+    MAX,
+    "How long a transaction may stay open. The default is 60 s more than its interval.",
+);
 const SERVERS_HELP: &str = "host:port pairs separated by commas";
 
 /// Java's key, and librdkafka's name for the same value.
@@ -107,6 +114,7 @@ const OTHERS: &[Key] = &[
     BUFFER_MEMORY,
     BATCH_SIZE,
     IGNORE_KEYS,
+    TRANSACTION_TIMEOUT,
     Key::text("partitioner.class", "Keys are placed as by Java's default partitioner; remove it.")
         .refused(),
     Key::list("interceptor.classes", "Java classes cannot be loaded; remove it.").refused(),
@@ -143,8 +151,6 @@ const OTHERS: &[Key] = &[
             "check.crcs",
             "exclude.",
         ])
-        .no_effect(),
-    Key::text("transaction.timeout.ms", "It is 60 s more than the transaction interval.")
         .no_effect(),
     Key::family("partitioner.a", TUNING).no_effect(),
     Key::family("metric", "Java's metrics do not exist here.").no_effect(),
@@ -270,12 +276,6 @@ impl ClientSettings {
 
     pub fn set_default(&mut self, name: &'static str, value: String) {
         self.properties.entry(name).or_insert(value);
-    }
-
-    /// Lowers a numeric property to `limit`.
-    pub fn cap(&mut self, name: &'static str, limit: u64) {
-        let current = self.properties.get(name).and_then(|value| value.parse().ok());
-        self.set(name, current.unwrap_or(limit).min(limit).max(1));
     }
 
     pub fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(

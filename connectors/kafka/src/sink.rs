@@ -1,63 +1,74 @@
-//! At-least-once delivery: steps are written one after another, without waiting.
+//! At-least-once delivery: steps join the partitions' queues as they come, and share batches.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use offtake_core::{Error, Receipt, Result, Sink, Step};
+use futures::future::OptionFuture;
+use offtake_core::{Error, Monitor, Receipt, Result, Shortfall, Sink, Step};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::oneshot;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
-use crate::writer::{Extent, Writer};
+use crate::send::{Producer, Writer, noting_stalls};
+
+type Waiter = oneshot::Sender<Result<(), Shortfall>>;
 
 pub struct KafkaSink {
-    writer: Arc<Writer>,
-    /// Why an earlier step was cut short. Nothing may follow it.
-    halted: Option<Error>,
-    has_started: bool,
+    steps: UnboundedSender<(Arc<Step>, Waiter)>,
+    sending: AbortOnDropHandle<Result<()>>,
+    producer: Producer,
+    monitor: Arc<Monitor>,
 }
 
 impl KafkaSink {
-    pub fn new(writer: Writer) -> Self {
-        Self { writer: Arc::new(writer), halted: None, has_started: false }
+    pub fn new(writer: Writer, monitor: Arc<Monitor>) -> Self {
+        let (steps, to_send) = unbounded_channel();
+        let producer = writer.producer.clone();
+        let sending = tokio::spawn(send_all(writer, to_send).in_current_span());
+        Self { steps, sending: AbortOnDropHandle::new(sending), producer, monitor }
+    }
+}
+
+async fn send_all(
+    mut writer: Writer,
+    mut steps: UnboundedReceiver<(Arc<Step>, Waiter)>,
+) -> Result<()> {
+    let mut waiters: VecDeque<Waiter> = VecDeque::new();
+    loop {
+        let lingering = writer.dispatch(writer.batching.linger).map(tokio::time::sleep);
+        tokio::select! {
+            Some(report) = writer.next_report() => writer.absorb(report).await?,
+            Some(()) = OptionFuture::from(lingering) => {}
+            next = steps.recv() => {
+                let Some((step, waiter)) = next else { return Ok(()) };
+                waiters.push_back(waiter);
+                writer.push(step).await;
+            }
+        }
+        while let Some(outcome) = writer.steps.take_settled() {
+            waiters.pop_front().map(|waiter| waiter.send(outcome));
+        }
     }
 }
 
 #[async_trait]
 impl Sink for KafkaSink {
     async fn write(&mut self, step: Arc<Step>) -> Result<Receipt> {
-        if let Some(error) = &self.halted {
-            return Err(error.clone());
-        }
-        let writer = self.writer.clone();
-        writer.create_topics(&step).await?;
-        if let Some((_, first)) = step.messages().next().filter(|_| !self.has_started) {
-            writer.producer.hasten_start(writer.topic_of(first));
-            self.has_started = true;
-        }
-        let mut group = writer.producer.group();
-        let mut queued = Ok(());
-        for ((parcel, message), number) in step.messages().zip(0..) {
-            if let Err(code) =
-                group.send(number, writer.outgoing(&step.parcels[parcel], message)).await
-            {
-                queued = writer.refused(&step, parcel, message, code, Extent::Record).await;
-                if let Err(shortfall) = &queued {
-                    self.halted = Some(shortfall.error.clone());
-                    break;
-                }
-            }
-        }
-        let reported = group.seal();
+        let (waiter, outcome) = oneshot::channel();
+        // If the sender has gone, so has the waiter, and the receipt says so.
+        let _ = self.steps.send((step, waiter));
+        let monitor = self.monitor.clone();
         Ok(Box::pin(async move {
-            writer.settle(&step, reported.await?).await?;
-            queued
+            let closed = |_| Error::transient("the Kafka producer closed with records in flight");
+            noting_stalls(&monitor, outcome).await.map_err(closed)?
         }))
     }
 
     async fn close(&mut self) -> Result<()> {
-        let writer = self.writer.clone();
-        offtake_core::blocking(move || {
-            writer.producer.abandon();
-            Ok(())
-        })
-        .await
+        self.sending.abort();
+        let _ = (&mut self.sending).await;
+        self.producer.abandon().await
     }
 }

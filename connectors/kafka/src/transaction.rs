@@ -1,24 +1,24 @@
 //! Exactly-once delivery: records and their offsets in one Kafka transaction.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use offtake_core::config::{Config, Key, Problems};
 use offtake_core::{
-    Changes, Destination, Error, Offsets, Receipt, Result, Shortfall, Slot, Step, TaskContext,
-    settled,
+    Backoff, Destination, Error, ErrorKind, Offsets, Receipt, Record, Result, Shortfall, Slot,
+    Step, TaskContext, settled,
 };
 use rdkafka::error::RDKafkaErrorCode as Code;
 use tokio::sync::Mutex;
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use crate::internal::keys::{GROUP, OFFSET_TOPIC};
-use crate::producer::{Failures, Outgoing, Phase};
-use crate::settings::ClientSettings;
-use crate::verdicts::{RecordId, Verdicts};
-use crate::writer::{Extent, Writer, blames_record};
+use crate::send::{Phase, Report, Writer, noting_stalls, taken_over};
+use crate::settings::{ClientSettings, Role, TRANSACTION_TIMEOUT, layers};
 
 pub const BOUNDARY: Key = Key::choice(
     "transaction.boundary",
@@ -32,17 +32,16 @@ pub const INTERVAL: Key = Key::int(
     "The timer's period. The default is the worker's `offset.flush.interval.ms`.",
 );
 
-/// How long a transaction may stay open, beyond its interval, before the broker aborts it.
+/// How long a transaction may stay open beyond its interval, unless the config says otherwise.
 const TIMEOUT: Duration = Duration::from_secs(60);
-/// The number under which offset records are sent, after every message's.
-const OFFSETS: u32 = u32::MAX;
-const BATCH_LIMIT: &str = "batch.num.messages";
+/// The shortest timeout that librdkafka takes, and the longest that a broker does by default.
+const TIMEOUT_RANGE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(900));
 
 pub struct Transactions {
     group: String,
     is_timed: bool,
     interval: Option<Duration>,
-    verdicts: Arc<Verdicts>,
+    timeout: Option<Duration>,
 }
 
 impl Transactions {
@@ -55,11 +54,12 @@ impl Transactions {
         if producer.get("acks") == Some("1") {
             problems.error("producer.override.acks", "is 1, and transactions need all");
         }
+        let java = layers(Role::Producer, config, worker);
         Self {
             group: worker.string(&GROUP).or(worker.string(&OFFSET_TOPIC)).unwrap_or_default(),
             is_timed: config.choice(&BOUNDARY) == "interval",
             interval: config.is_set(&INTERVAL).then(|| config.millis(&INTERVAL)),
-            verdicts: Arc::default(),
+            timeout: java.is_set(&TRANSACTION_TIMEOUT).then(|| java.millis(&TRANSACTION_TIMEOUT)),
         }
     }
 
@@ -67,32 +67,22 @@ impl Transactions {
         settings
             .set("transactional.id", format!("{}-{}-{}", self.group, task.connector, task.task_id));
         settings.set("enable.idempotence", true);
-        let timeout = (TIMEOUT + self.interval(task).unwrap_or_default()).as_millis();
-        settings.set("transaction.timeout.ms", timeout);
-        settings.set("message.timeout.ms", timeout);
-        if self.verdicts.is_in_doubt() {
-            settings.set(BATCH_LIMIT, 1);
-        }
+        settings.set("transaction.timeout.ms", self.timeout(task).as_millis());
+        settings.set("message.timeout.ms", self.timeout(task).as_millis());
     }
 
-    /// `settings` are those that `writer` was opened with.
-    pub fn open(
-        &self,
-        writer: Writer,
-        settings: &ClientSettings,
-        task: &TaskContext,
-    ) -> Box<dyn Destination> {
-        let interval = self.interval(task);
+    pub fn open(&self, writer: Writer, task: &TaskContext) -> Box<dyn Destination> {
         let current = Arc::new(Mutex::new(Current {
             writer,
             task: task.clone(),
-            open: None,
+            timeout: self.timeout(task),
+            began: None,
+            held_bytes: 0,
+            committed: Offsets::new(),
+            may_have_gap: false,
             halted: None,
-            verdicts: self.verdicts.clone(),
-            passed: Vec::new(),
-            sends_singly: settings.get(BATCH_LIMIT).is_some(),
         }));
-        let timer = interval.map(|interval| {
+        let timer = self.interval(task).map(|interval| {
             AbortOnDropHandle::new(tokio::spawn(
                 commit_every(interval, current.clone()).in_current_span(),
             ))
@@ -104,15 +94,21 @@ impl Transactions {
         Some(self.interval.unwrap_or(task.flush_interval))
             .filter(|interval| self.is_timed && !interval.is_zero())
     }
+
+    /// A timeout that would end every transaction before its timer does is passed over.
+    fn timeout(&self, task: &TaskContext) -> Duration {
+        let interval = self.interval(task).unwrap_or_default();
+        let chosen = self.timeout.map(|timeout| timeout.clamp(TIMEOUT_RANGE.0, TIMEOUT_RANGE.1));
+        chosen.filter(|timeout| *timeout > interval).unwrap_or(interval + TIMEOUT)
+    }
 }
 
 async fn commit_every(interval: Duration, current: Arc<Mutex<Current>>) {
     loop {
         tokio::time::sleep(interval).await;
         let mut current = current.lock().await;
-        if let Err(error) = current.commit().await {
-            let error = current.halt(error).await;
-            current.task.alarm.raise(error);
+        if let Err(shortfall) = current.advance(None, Commit::Now).await {
+            return current.task.alarm.raise(shortfall.error);
         }
     }
 }
@@ -122,25 +118,13 @@ struct Transactional {
     timer: Option<AbortOnDropHandle<()>>,
 }
 
-struct Current {
-    writer: Writer,
-    task: TaskContext,
-    /// The checkpoints of the open transaction's records. While records are being added it is
-    /// `None`, so that a write that is cut short can never be committed.
-    open: Option<Changes>,
-    halted: Option<Error>,
-    verdicts: Arc<Verdicts>,
-    /// The refused records that the open transaction has dealt with.
-    passed: Vec<RecordId>,
-    sends_singly: bool,
-}
-
 #[async_trait]
 impl Destination for Transactional {
     async fn recover(&mut self) -> Result<Offsets> {
-        let current = self.current.lock().await;
+        let mut current = self.current.lock().await;
         current.writer.producer.transact(Phase::Init).await?;
-        current.task.load_offsets().await
+        current.committed = current.task.load_offsets().await?;
+        Ok(current.committed.clone())
     }
 
     /// Under a timer, the receipt comes before the commit. That loses nothing: the offsets are in the
@@ -152,153 +136,225 @@ impl Destination for Transactional {
         let is_urgent = step.parcels.iter().any(|parcel| {
             parcel.records.is_empty() || matches!(parcel.partition.slot, Slot::Task(_))
         });
-        let outcome = current.add(&step).await;
-        let outcome = match outcome {
-            Ok(()) if self.timer.is_some() && !is_urgent => Ok(()),
-            outcome => current.commit().await.map_err(Shortfall::from).and(outcome),
-        };
-        Ok(settled(match outcome {
-            Ok(()) => Ok(()),
-            Err(Shortfall { delivered, error }) => {
-                Err(Shortfall { delivered, error: current.halt(error).await })
-            }
-        }))
+        let commit = if self.timer.is_some() && !is_urgent { Commit::Later } else { Commit::Now };
+        Ok(settled(current.advance(Some(step), commit).await))
     }
 
     async fn close(&mut self) -> Result<()> {
         let mut current = self.current.lock().await;
         self.timer = None;
-        let committed = current.commit().await;
+        let committed = match current.halted {
+            Some(_) => Ok(()),
+            None => current.advance(None, Commit::Now).await,
+        };
         // An open transaction would hold up every reader of the topics until it timed out.
         current.writer.producer.abort_if_open().await;
-        committed
+        committed.map_err(|shortfall| shortfall.error)
     }
 }
 
-impl Current {
-    /// Refuses every later step.
-    async fn halt(&mut self, error: Error) -> Error {
-        self.halted = Some(error.clone());
-        self.halted.insert(self.writer.producer.diagnose(error).await).clone()
-    }
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Commit {
+    Now,
+    Later,
+}
 
-    /// Adds the step to the open transaction. After a `Shortfall`, what it calls delivered is there.
-    async fn add(&mut self, step: &Step) -> Result<(), Shortfall> {
-        self.writer.create_topics(step).await?;
-        let earlier = self.open.take();
-        if earlier.is_none() {
-            self.writer.producer.transact(Phase::Begin).await?;
-        }
-        let mut group = self.writer.producer.group();
-        let mut first_failure = group.first_failure();
-        let (known, mut outcome) = (self.verdicts.known(), Ok(()));
-        let (mut spoilers, mut previous, mut skipped) = (Failures::new(), None, None);
-        for ((parcel, message), number) in step.messages().zip(0..) {
-            let unit = step.cut_before(parcel, message.record);
-            let starts_unit = previous.replace(unit) != Some(unit);
-            if skipped == Some(unit) {
-                continue;
-            }
-            let refusal = match known.of(&step.parcels[parcel], message) {
-                Some((id, code)) => {
-                    self.passed.push(id);
-                    Some(code)
-                }
-                None => group
-                    .send(number, self.writer.outgoing(&step.parcels[parcel], message))
-                    .await
-                    .err(),
-            };
-            let Some(code) = refusal else { continue };
-            if !(starts_unit && blames_record(code)) {
-                spoilers.push((number, code));
-                break;
-            }
-            // Nothing of its unit has been sent, so the transaction can go on without it.
-            skipped = Some(unit);
-            outcome = self.writer.refused(step, parcel, message, code, Extent::Unit).await;
-            if outcome.is_err() {
-                break;
-            }
-        }
-        // The messages behind a refused one get no verdict until they are purged.
-        let purge = async {
-            if !spoilers.is_empty() || (&mut first_failure).await.is_ok() {
-                self.writer.producer.keep_purging().await;
-            }
-            std::future::pending().await
+/// The transaction under way. The writer keeps its steps, so that it can be written again.
+struct Current {
+    writer: Writer,
+    task: TaskContext,
+    timeout: Duration,
+    began: Option<Instant>,
+    /// The memory that its steps take.
+    held_bytes: usize,
+    /// The offsets as this run found them or has left them.
+    committed: Offsets,
+    /// A refused batch leaves a gap in its partition's sequence numbers, which fails one more
+    /// transaction before librdkafka starts them afresh.
+    may_have_gap: bool,
+    /// Why nothing more may be written or committed.
+    halted: Option<Error>,
+}
+
+impl Current {
+    /// After a `Shortfall`, what it calls delivered of `step` is committed.
+    async fn advance(&mut self, step: Option<Arc<Step>>, commit: Commit) -> Result<(), Shortfall> {
+        self.halted.clone().map_or(Ok(()), Err)?;
+        // This stays if the future is dropped, so that half a write is never committed.
+        self.halted = Some(Error::transient("a write to Kafka was cut short"));
+        let monitor = self.task.monitor.clone();
+        let outcome = match noting_stalls(&monitor, self.write(step, commit)).await {
+            Ok(outcome) => outcome,
+            Err(error) => Err(self.diagnose(error).await.into()),
         };
-        let reported = tokio::select! {
-            reported = group.seal() => reported?,
-            never = purge => never,
-        };
-        spoilers.extend(reported);
-        if !spoilers.is_empty() {
-            return Err(self.spoilt_by(step, spoilers).await.into());
-        }
-        let cut = outcome.as_ref().err().map_or(step.end(), |shortfall| shortfall.delivered);
-        self.open.insert(earlier.unwrap_or_default()).extend(step.changes(cut));
+        self.halted = outcome.as_ref().err().map(|shortfall| shortfall.error.clone());
         outcome
     }
 
-    /// One refusal spoils a whole transaction. The task starts again from its offsets, knowing which
-    /// records to leave out.
-    async fn spoilt_by(&self, step: &Step, mut failures: Failures) -> Error {
-        failures.retain(|(_, code)| {
-            !matches!(code, Code::State | Code::PurgeQueue | Code::PurgeInflight)
-        });
-        let failed = |&(number, code): &(u32, Code)| {
-            step.messages().nth(number as usize).map(|(parcel, message)| (parcel, message, code))
-        };
-        let blamed: Vec<_> =
-            failures.iter().filter(|(_, code)| blames_record(*code)).filter_map(failed).collect();
-        if let Some((.., code)) = blamed.first() {
-            let suspects = blamed
-                .iter()
-                .map(|(parcel, message, code)| (&step.parcels[*parcel], *message, *code));
-            self.verdicts.learn(suspects, self.sends_singly);
-            return Error::transient(format!(
-                "Kafka refused a message, and with it a transaction: {code}"
-            ));
+    /// Fails if the transaction does. Otherwise it gives the outcome of the latest step.
+    async fn write(
+        &mut self,
+        step: Option<Arc<Step>>,
+        commit: Commit,
+    ) -> Result<Result<(), Shortfall>> {
+        if let Some(step) = step {
+            self.held_bytes += memory_of(&step);
+            self.writer.push(step).await;
         }
-        let explained = match failures.first().and_then(failed) {
-            Some((parcel, message, code)) => {
-                self.writer.refused(step, parcel, message, code, Extent::Unit).await.err()
+        if self.writer.steps.numbers().is_empty() {
+            return Ok(Ok(()));
+        }
+        let has_room = self.held_bytes < self.writer.batching.buffer_memory;
+        if commit == Commit::Later && has_room && self.writer.steps.halted_at().is_none() {
+            if self.send_queued().await? == Sent::Whole {
+                return Ok(Ok(()));
             }
-            None => None,
-        };
-        explained.map_or_else(
-            || Error::transient("Kafka aborted a transaction"),
-            |shortfall| shortfall.error,
-        )
+            self.start_over().await?;
+        }
+        self.commit().await?;
+        self.held_bytes = 0;
+        Ok(std::iter::from_fn(|| self.writer.steps.take_settled()).last().unwrap_or(Ok(())))
     }
 
     async fn commit(&mut self) -> Result<()> {
-        let Some(changes) = self.open.take() else {
-            return Ok(());
+        let (store, connector) = (self.task.store.clone(), self.task.connector.clone());
+        let changes = loop {
+            let changes = self.writer.steps.changes();
+            self.writer.push_offsets(store.records_for(&connector, &changes)?).await?;
+            let sent = self.send_queued().await;
+            self.writer.steps.drop_offsets();
+            if sent? == Sent::Whole {
+                break changes;
+            }
+            self.start_over().await?;
         };
-        let (store, connector) = (&self.task.store, &self.task.connector);
-        let offsets = store.records_for(connector, &changes)?;
-        let refused = |code| match code {
-            Code::TopicAuthorizationFailed => Error::fatal(format!(
-                "grant this connector's producer Write on topic {}",
-                offsets.topic
-            )),
-            code => Error::transient(format!(
-                "Kafka refused the offsets for topic {}: {code}",
-                offsets.topic
-            )),
-        };
-        let mut group = self.writer.producer.group();
-        for (key, value) in &offsets.records {
-            let mut record = Outgoing::with_opaque_to(&offsets.topic, 0).key(&key[..]);
-            record.payload = value.as_deref();
-            group.send(OFFSETS, record).await.map_err(refused)?;
-        }
-        group.seal().await?.pop().map_or(Ok(()), |(_, code)| Err(refused(code)))?;
         self.writer.producer.transact(Phase::Commit).await?;
-        self.verdicts.forget(self.passed.drain(..));
-        store.committed_elsewhere(connector, &changes).await;
+        self.began = None;
+        store.committed_elsewhere(&connector, &changes).await;
+        for (slot, change) in changes {
+            match change {
+                Some(committed) => self.committed.insert(slot, committed),
+                None => self.committed.remove(&slot),
+            };
+        }
         Ok(())
     }
+
+    /// One refusal spoils a whole transaction. The rest is sent even so, in transactions that will
+    /// not be committed either, so that one pass finds every bad record.
+    async fn send_queued(&mut self) -> Result<Sent> {
+        let mut sent = Sent::Whole;
+        loop {
+            if self.began.is_none() {
+                self.writer.producer.transact(Phase::Begin).await?;
+                self.began = Some(Instant::now());
+            }
+            self.writer.dispatch(Duration::ZERO);
+            match self.writer.next_report().await {
+                None => return Ok(sent),
+                Some(report) if report.cause().is_none() => self.writer.absorb(report).await?,
+                Some(refused) => {
+                    self.abort_for(refused).await?;
+                    sent = Sent::Spoilt;
+                }
+            }
+        }
+    }
+
+    /// Aborts the transaction, and then acts on every batch that was in flight.
+    async fn abort_for(&mut self, refused: Report) -> Result<()> {
+        let failure = self.writer.producer.transaction_failure().await?;
+        self.abort(&self.writer.topic_of(&refused)).await?;
+        let mut reports = vec![refused];
+        while let Some(report) = self.writer.next_report().await {
+            reports.push(report);
+        }
+        let is_gap = failure == Some(Code::OutOfOrderSequenceNumber) && self.may_have_gap;
+        self.may_have_gap = reports.iter().any(Report::is_refusal);
+        if !self.may_have_gap && !is_gap {
+            let failed = reports.iter().filter(|report| report.cause().is_some());
+            return Err(aborted(failure, failed.map(|one| self.writer.topic_of(one)).collect()));
+        }
+        for report in reports {
+            self.writer.absorb(report).await?;
+        }
+        Ok(())
+    }
+
+    /// An abort after a gap ends with a new producer epoch, which the coordinator grants only once
+    /// it has finished that abort.
+    async fn abort(&mut self, topic: &str) -> Result<()> {
+        let producer = &self.writer.producer;
+        let keep_asking = async {
+            let mut backoff = Backoff::new(Duration::from_millis(10), Duration::from_secs(1));
+            loop {
+                backoff.wait().await;
+                producer.hasten_producer_id(topic).await;
+            }
+        };
+        tokio::select! {
+            aborted = producer.transact(Phase::Abort) => aborted?,
+            never = keep_asking => never,
+        }
+        self.began = None;
+        Ok(())
+    }
+
+    async fn start_over(&mut self) -> Result<()> {
+        self.writer.producer.transact(Phase::Abort).await?;
+        self.began = None;
+        self.writer.queue_again().await;
+        Ok(())
+    }
+
+    /// The true cause of a failed transaction, which this aborts. A fenced producer's calls fail in
+    /// many ways that look passing, and to start again would fence the new owner in turn.
+    async fn diagnose(&self, error: Error) -> Error {
+        if !matches!(error.kind, ErrorKind::Transient | ErrorKind::Fenced) {
+            return error;
+        }
+        self.writer.producer.abort_if_open().await;
+        if self.began.is_none_or(|began| began.elapsed() < self.timeout) {
+            return self.writer.producer.fatal_error().unwrap_or(error);
+        }
+        // The broker fences a transaction that times out just as it does for a new owner. But a new
+        // owner would have read these records too, and committed their offsets.
+        let offsets = match self.task.load_offsets().await {
+            Ok(offsets) => offsets,
+            Err(error) => return error,
+        };
+        let has_moved = |slot| offsets.get(slot) != self.committed.get(slot);
+        if self.writer.steps.changes().keys().any(has_moved) {
+            return taken_over();
+        }
+        Error::transient(format!(
+            "a transaction timed out after {} ms, because this worker or the brokers stood still",
+            self.timeout.as_millis()
+        ))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sent {
+    /// The open transaction holds everything.
+    Whole,
+    Spoilt,
+}
+
+/// For a transaction that failed though no batch was refused.
+fn aborted(failure: Option<Code>, topics: BTreeSet<Arc<str>>) -> Error {
+    let topics = Vec::from_iter(topics).join(" and on topic ");
+    match failure {
+        Some(Code::TopicAuthorizationFailed) => {
+            Error::fatal(format!("grant this connector's producer Write on topic {topics}"))
+        }
+        Some(code) => Error::transient(format!("Kafka aborted a transaction: {code}")),
+        None => Error::transient("Kafka aborted a transaction"),
+    }
+}
+
+fn memory_of(step: &Step) -> usize {
+    let records = step.parcels.iter().flat_map(|parcel| &parcel.records);
+    let encoded = step.parcels.iter().map(|parcel| parcel.messages.bytes.capacity());
+    records.map(|record| Record::weight_of(0) + record.payload.len()).chain(encoded).sum()
 }

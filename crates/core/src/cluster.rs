@@ -31,6 +31,13 @@ pub trait Cluster: Send + Sync {
         true
     }
 
+    /// `None` once this worker must take its tasks for gone, and another number if it then comes
+    /// back. A worker that is out of touch keeps its number while the fault seems not to be its own.
+    /// When it is in touch again, the same number proves that nobody gave it up for dead.
+    fn membership_id(&self) -> Option<u64> {
+        self.is_in_touch().then_some(0)
+    }
+
     /// Tells the others that this worker's tasks are free.
     async fn leave(&self) {}
 }

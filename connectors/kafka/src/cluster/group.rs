@@ -13,54 +13,54 @@ use offtake_core::cluster::Member;
 use offtake_core::config::Config;
 use offtake_core::{Error, Monitor, Result, lock};
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance};
-use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use tokio::sync::{Notify, SetOnce};
 
+use super::session::{Lapse, Session, SessionState};
 use crate::context::Context;
 use crate::internal::{Connection, keys};
+use crate::settings::ClientSettings;
 
 const POLL: Duration = Duration::from_millis(100);
+/// How long a worker that is leaving waits for a rebalance to finish.
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
+const SUBJECT: &str = "group";
 
-struct Standing {
-    /// `None` until the coordinator has admitted this worker, and after it may have dropped it.
-    slots: Mutex<Option<BTreeSet<i32>>>,
-    last_poll: Mutex<Instant>,
-    /// A stall this long may have cost the session, before librdkafka has had a chance to notice.
-    longest_stall: Duration,
+type GroupConsumer = BaseConsumer<Context<Rebalances>>;
+
+struct Shared {
+    session: Mutex<Session>,
     changed: Notify,
     is_leaving: AtomicBool,
     has_left: SetOnce<()>,
 }
 
-struct Rebalances(Arc<Standing>);
+struct Rebalances(Arc<Shared>);
 
 impl ConsumerContext for Context<Rebalances> {
-    fn pre_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
-        let mut slots = lock(&self.state.0.slots);
-        match (rebalance, &mut *slots) {
-            (Rebalance::Revoke(_), _) if consumer.assignment_lost() => {
-                tracing::warn!("the group has dropped this worker; joining again");
-                *slots = None;
-            }
-            (Rebalance::Revoke(revoked), Some(slots)) => {
-                revoked.elements().iter().for_each(|slot| _ = slots.remove(&slot.partition()))
-            }
-            _ => {}
+    fn pre_rebalance(&self, consumer: &GroupConsumer, rebalance: &Rebalance<'_>) {
+        let Rebalance::Revoke(revoked) = rebalance else { return };
+        let mut session = lock(&self.state.0.session);
+        if consumer.assignment_lost() {
+            tracing::warn!("this worker's session with its group has expired; joining again");
+            session.expire(Instant::now());
+        } else {
+            session.revoke(revoked.elements().iter().map(|slot| slot.partition()));
         }
     }
 
-    fn post_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
+    fn post_rebalance(&self, consumer: &GroupConsumer, rebalance: &Rebalance<'_>) {
         if let (Rebalance::Assign(_), Ok(assigned)) = (rebalance, consumer.assignment()) {
             // If this fails, the records that arrive are merely ignored.
             let _ = consumer.pause(&assigned);
-            *lock(&self.state.0.slots) =
-                Some(assigned.elements().iter().map(|slot| slot.partition()).collect());
+            let slots = assigned.elements().iter().map(|slot| slot.partition()).collect();
+            lock(&self.state.0.session).assign(slots);
             self.state.0.changed.notify_one();
         }
     }
 }
 
-pub struct Group(Arc<Standing>);
+pub struct Group(Arc<Shared>);
 
 impl Group {
     pub fn join(
@@ -71,16 +71,18 @@ impl Group {
     ) -> Result<Self> {
         let (session, heartbeat) =
             (worker.millis(&keys::SESSION_TIMEOUT), worker.millis(&keys::HEARTBEAT));
-        let standing = Arc::new(Standing {
-            slots: Mutex::default(),
-            last_poll: Mutex::new(Instant::now()),
-            longest_stall: session.saturating_sub(heartbeat).max(session / 2),
+        let longest_stall = session.saturating_sub(heartbeat).max(session / 2);
+        let shared = Arc::new(Shared {
+            session: Mutex::new(Session::new(longest_stall, Instant::now())),
             changed: Notify::new(),
             is_leaving: AtomicBool::new(false),
             has_left: SetOnce::new(),
         });
         let mut settings = connection.consumer.clone();
         settings.set("group.id", worker.text(&keys::GROUP).unwrap_or_default());
+        // A static member that joins again gets its own slots back at once. Any other would count as
+        // new, and a coordinator that has just taken over would first wait out its old session.
+        settings.set("group.instance.id", me.id.replace(|c: char| !c.is_ascii_alphanumeric(), "-"));
         settings.set("client.id", format!("offtake-{}", me.worker_id));
         settings.set("partition.assignment.strategy", "cooperative-sticky");
         settings.set("session.timeout.ms", session.as_millis());
@@ -90,24 +92,30 @@ impl Group {
             worker.millis(&keys::REBALANCE_TIMEOUT).max(session).as_millis(),
         );
         settings.set("auto.offset.reset", "latest");
-        let consumer: BaseConsumer<_> =
-            settings.create(Context::with(Rebalances(standing.clone())))?;
-        let (polled, topic) = (standing.clone(), topic.to_owned());
-        let thread = std::thread::Builder::new().name("group".into()).spawn(move || {
-            polled.poll_until_leaving(&consumer, &topic);
-            drop(consumer);
-            let _ = polled.has_left.set(());
-        });
-        thread.map(|_| Self(standing)).map_err(Error::fatal)
+        let poller = Poller {
+            consumer: settings.create(Context::with(Rebalances(shared.clone())))?,
+            shared: shared.clone(),
+            settings,
+            topic: topic.to_owned(),
+            is_subscribed: false,
+            monitor: Monitor::default(),
+        };
+        let thread = std::thread::Builder::new().name("group".into()).spawn(move || poller.run());
+        thread.map(|_| Self(shared)).map_err(Error::fatal)
     }
 
-    pub fn is_in_touch(&self) -> bool {
-        // In this order, since the polling thread clears the slots before it renews the time.
-        lock(&self.0.last_poll).elapsed() < self.0.longest_stall && lock(&self.0.slots).is_some()
+    pub fn state(&self) -> SessionState {
+        lock(&self.0.session).state(Instant::now())
     }
 
-    pub fn slots(&self) -> BTreeSet<i32> {
-        self.is_in_touch().then(|| lock(&self.0.slots).clone()).flatten().unwrap_or_default()
+    /// The slots that this worker holds, if it has a session, and the lapse that came before it.
+    pub fn slots(&self) -> Option<(BTreeSet<i32>, Option<Lapse>)> {
+        lock(&self.0.session).slots(Instant::now())
+    }
+
+    /// See `Session::settle`.
+    pub fn settle(&self, lapse: Lapse) {
+        lock(&self.0.session).settle(lapse);
     }
 
     pub async fn changed(&self) {
@@ -126,33 +134,82 @@ impl Drop for Group {
     }
 }
 
-impl Standing {
-    fn poll_until_leaving(&self, consumer: &BaseConsumer<Context<Rebalances>>, topic: &str) {
-        let monitor = Monitor::default();
-        let mut is_subscribed = false;
-        while !self.is_leaving.load(Ordering::Relaxed) {
-            if lock(&self.last_poll).elapsed() >= self.longest_stall {
-                tracing::warn!(
-                    "this worker was stalled for most of session.timeout.ms; joining the group again"
-                );
-                *lock(&self.slots) = None;
-                consumer.unsubscribe();
-                is_subscribed = false;
+/// The thread that serves the consumer.
+struct Poller {
+    consumer: GroupConsumer,
+    shared: Arc<Shared>,
+    settings: ClientSettings,
+    topic: String,
+    is_subscribed: bool,
+    monitor: Monitor,
+}
+
+impl Poller {
+    fn run(mut self) {
+        while !self.shared.is_leaving.load(Ordering::Relaxed) {
+            self.poll();
+        }
+        self.unsubscribe();
+        drop(self.consumer);
+        let _ = self.shared.has_left.set(());
+    }
+
+    fn poll(&mut self) {
+        let was_stalled = lock(&self.shared.session).note_poll(Instant::now());
+        if was_stalled {
+            tracing::warn!(
+                "this worker was stalled for most of session.timeout.ms; joining the group again"
+            );
+            self.consumer.unsubscribe();
+            self.is_subscribed = false;
+        }
+        if let Some((_, cause)) = self.consumer.client().fatal_error() {
+            self.monitor.retrying(SUBJECT, cause);
+            self.replace_consumer();
+        }
+        self.is_subscribed = self.is_subscribed || self.consumer.subscribe(&[&self.topic]).is_ok();
+        let error = self.consumer.poll(POLL).and_then(Result::err);
+        let has_session = lock(&self.shared.session).state(Instant::now()) == SessionState::Live;
+        match error {
+            _ if has_session => self.monitor.recovered(SUBJECT),
+            Some(error) => self.monitor.retrying(SUBJECT, self.explain(&error)),
+            None => {}
+        }
+    }
+
+    /// A coordinator that dies in a rebalance can leave its successor with an older member id for
+    /// this worker. That one then fences the consumer, which librdkafka takes as final.
+    fn replace_consumer(&mut self) {
+        lock(&self.shared.session).expire(Instant::now());
+        match self.settings.create(Context::with(Rebalances(self.shared.clone()))) {
+            Ok(consumer) => (self.consumer, self.is_subscribed) = (consumer, false),
+            Err(error) => self.monitor.retrying(SUBJECT, error),
+        }
+    }
+
+    fn explain(&self, error: &KafkaError) -> String {
+        match error.rdkafka_error_code() {
+            Some(Code::InconsistentGroupProtocol) => {
+                "JVM workers still hold this group.id; stop all of them first".into()
             }
-            *lock(&self.last_poll) = Instant::now();
-            is_subscribed = is_subscribed || consumer.subscribe(&[topic]).is_ok();
-            match consumer.poll(POLL) {
-                Some(Err(error))
-                    if error.rdkafka_error_code() == Some(Code::InconsistentGroupProtocol) =>
-                {
-                    monitor.retrying(
-                        "group",
-                        "JVM workers still hold this group.id; stop all of them first",
-                    );
-                }
-                Some(Err(error)) if lock(&self.slots).is_none() => monitor.retrying("group", error),
-                _ if lock(&self.slots).is_some() => monitor.recovered("group"),
-                _ => {}
+            Some(Code::GroupAuthorizationFailed) => format!(
+                "Kafka denies Read on group {}; grant it to this worker",
+                self.settings.get("group.id").unwrap_or_default()
+            ),
+            _ => error.to_string(),
+        }
+    }
+
+    /// A static member that merely closes stays in the group until its session expires, and holds
+    /// up every rebalance until then. One that unsubscribes leaves, once its slots are revoked.
+    fn unsubscribe(&self) {
+        self.consumer.unsubscribe();
+        let deadline = Instant::now() + LEAVE_TIMEOUT;
+        while Instant::now() < deadline {
+            let is_revoked = self.consumer.assignment().is_ok_and(|slots| slots.count() == 0);
+            // librdkafka sends the request just after the revocation, so one more poll follows it.
+            if self.consumer.poll(POLL).is_none() && is_revoked {
+                break;
             }
         }
     }

@@ -4,6 +4,7 @@
 mod group;
 mod records;
 mod roll;
+mod session;
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -18,9 +19,11 @@ use tokio_util::task::AbortOnDropHandle;
 use self::group::Group;
 use self::records::{Decoded, Place};
 use self::roll::Roll;
+use self::session::SessionState;
 use crate::internal::{Connection, Entry, InternalTopic, Log, Outgoing, keys};
 
 const ROLL_CALL: Duration = Duration::from_millis(500);
+const ANNOUNCING: &str = "announcing this worker";
 
 pub struct KafkaCluster {
     shared: Arc<Shared>,
@@ -34,6 +37,8 @@ struct Shared {
     configs: Log,
     statuses: Log,
     group: Group,
+    /// A worker that no broker has answered for this long is itself cut off.
+    longest_silence: Duration,
 }
 
 impl KafkaCluster {
@@ -60,7 +65,8 @@ impl KafkaCluster {
             monitor.retry(&slots.name, || connection.ensure(&slots)),
         )?;
         let group = Group::join(connection, worker, &me, &slots.name)?;
-        let shared = Arc::new(Shared { me, view, roll, configs, statuses, group });
+        let longest_silence = worker.millis(&keys::SESSION_TIMEOUT) / 2;
+        let shared = Arc::new(Shared { me, view, roll, configs, statuses, group, longest_silence });
         Ok(Self {
             roll_call: AbortOnDropHandle::new(tokio::spawn(shared.clone().keep_roll())),
             shared,
@@ -81,7 +87,7 @@ fn reader(
         }
         Some(Decoded::Claim(id, claim)) => {
             let mut roll = lock(&roll);
-            roll.apply(id, claim);
+            roll.apply(id, claim, entry.offset as u64);
             view.send_modify(|view| view.members = roll.members());
         }
         Some(Decoded::OnlyForJava) => {}
@@ -92,15 +98,27 @@ fn reader(
 impl Shared {
     /// Keeps the roll true to what the coordinator has given this worker.
     async fn keep_roll(self: Arc<Self>) {
+        let monitor = Monitor::default();
         loop {
-            let slots = self.group.slots();
-            let corrections = lock(&self.roll).corrections(&self.me, &slots);
-            let records = corrections.iter().map(|(id, claim)| records::claim(id, claim.as_ref()));
-            if let Err(error) = self.statuses.append(records.collect()).await {
-                tracing::warn!("cannot announce this worker: {error}; retrying");
+            match self.correct_roll().await {
+                Ok(()) => monitor.recovered(ANNOUNCING),
+                Err(error) => monitor.retrying(ANNOUNCING, error),
             }
             let _ = tokio::time::timeout(ROLL_CALL, self.group.changed()).await;
         }
+    }
+
+    async fn correct_roll(&self) -> Result<()> {
+        let Some((slots, lapse)) = self.group.slots() else { return Ok(()) };
+        // To read its own claim back, a worker must first read every claim made during the lapse.
+        let corrections = lock(&self.roll).corrections(&self.me, &slots, lapse.is_some());
+        let records = corrections.iter().map(|(id, claim)| records::claim(id, claim.as_ref()));
+        self.statuses.append(records.collect()).await?;
+        if let Some(lapse) = lapse {
+            self.group.settle(lapse);
+            tracing::info!("this worker is back in its group");
+        }
+        Ok(())
     }
 }
 
@@ -128,7 +146,19 @@ impl Cluster for KafkaCluster {
     }
 
     fn is_in_touch(&self) -> bool {
-        self.shared.group.is_in_touch()
+        self.shared.group.state() == SessionState::Live
+    }
+
+    fn membership_id(&self) -> Option<u64> {
+        let Shared { me, roll, statuses, group, longest_silence, .. } = &*self.shared;
+        let may_be_member = match group.state() {
+            SessionState::Live => true,
+            // If other brokers answer, the fault is likely the coordinator's, and if it is not, the
+            // status topic will tell of a takeover.
+            SessionState::InDoubt => statuses.has_heard_a_broker_within(*longest_silence),
+            SessionState::Lost => false,
+        };
+        if may_be_member { lock(roll).admitted_at(me) } else { None }
     }
 
     async fn leave(&self) {

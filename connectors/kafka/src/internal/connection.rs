@@ -8,7 +8,7 @@ use offtake_core::{Error, Result, blocking};
 use rdkafka::admin::{NewTopic, TopicReplication};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::producer::FutureProducer;
+use rdkafka::producer::{FutureProducer, Producer};
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::keys;
@@ -28,6 +28,8 @@ pub struct InternalTopic {
     /// Configs must have one order, so their topic must have one partition.
     is_single: bool,
     may_create: bool,
+    /// Whether its reader notes when a broker last answered.
+    pub(super) tracks_contact: bool,
 }
 
 impl InternalTopic {
@@ -53,11 +55,43 @@ impl InternalTopic {
             settings,
             is_single,
             may_create: worker.flag(&keys::CREATE_TOPICS),
+            tracks_contact: *key == keys::STATUS_TOPIC,
         }
     }
 }
 
+/// Whose settings, and so whose principals, a connection's clients have.
+#[derive(Clone, Copy)]
+pub(crate) enum Owner {
+    Worker,
+    Connector,
+}
+
+/// What an ACL allows on a topic.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Right {
+    Describe,
+    Read,
+    Write,
+}
+
+impl Owner {
+    pub(super) fn lacks(self, right: Right, topic: &str) -> Error {
+        let grant = match (self, right) {
+            (Self::Worker, Right::Describe) => "this worker Read and Write, which include it",
+            (Self::Worker, _) => "it to this worker",
+            (Self::Connector, Right::Describe) => {
+                "this connector's consumer Read and its producer Write, which include it"
+            }
+            (Self::Connector, Right::Read) => "it to this connector's consumer",
+            (Self::Connector, Right::Write) => "it to this connector's producer",
+        };
+        Error::fatal(format!("Kafka denies {right:?} on topic {topic}; grant {grant}"))
+    }
+}
+
 pub struct Connection {
+    pub(super) owner: Owner,
     pub consumer: ClientSettings,
     admin: ClientSettings,
     pub(super) producer: FutureProducer<Context>,
@@ -68,6 +102,7 @@ pub struct Connection {
 impl Connection {
     /// Nothing is contacted yet.
     pub(crate) fn new(
+        owner: Owner,
         mut producer: ClientSettings,
         mut consumer: ClientSettings,
         admin: ClientSettings,
@@ -82,6 +117,7 @@ impl Connection {
         let mut scout = consumer.clone();
         scout.set("isolation.level", "read_uncommitted");
         Ok(Arc::new(Self {
+            owner,
             producer: producer.create(Context::default())?,
             scout: Arc::new(scout.create(Context::default())?),
             consumer,
@@ -92,6 +128,7 @@ impl Connection {
     /// With the worker's own, unprefixed settings.
     pub fn of_worker(worker: &Config) -> Result<Arc<Self>> {
         Self::new(
+            Owner::Worker,
             own_settings(Role::Producer, worker)?,
             own_settings(Role::Consumer, worker)?,
             own_settings(Role::Admin, worker)?,
@@ -143,20 +180,22 @@ impl Connection {
 
     /// Zero if the topic does not exist.
     async fn partitions(&self, topic: &str) -> Result<i32> {
-        let (scout, topic) = (self.scout.clone(), topic.to_owned());
+        let (scout, owner, topic) = (self.scout.clone(), self.owner, topic.to_owned());
         blocking(move || {
             let metadata = scout.fetch_metadata(Some(&topic), TIMEOUT);
             // Nothing else reads this client's errors, and they say more than a timeout does.
             let cause = std::iter::from_fn(|| scout.poll(Duration::ZERO)?.err())
                 .last()
                 .and(scout.context().last_error());
-            let metadata = metadata
-                .map_err(|error| cause.map_or_else(|| failure(&topic, &error), Error::transient))?;
+            let metadata = metadata.map_err(|error| {
+                cause.map_or_else(|| cannot_reach(&topic, &error), Error::transient)
+            })?;
             let found = metadata.topics().first();
             match found.and_then(|found| found.error()).map(Code::from) {
                 None => Ok(found.map_or(0, |found| found.partitions().len() as i32)),
                 Some(Code::UnknownTopicOrPartition) => Ok(0),
-                Some(code) => Err(failure(&topic, &KafkaError::MetadataFetch(code))),
+                Some(Code::TopicAuthorizationFailed) => Err(owner.lacks(Right::Describe, &topic)),
+                Some(code) => Err(cannot_reach(&topic, &KafkaError::MetadataFetch(code))),
             }
         })
         .await
@@ -169,14 +208,17 @@ impl Connection {
         partitions: i32,
         which: Offset,
     ) -> Result<Vec<i64>> {
-        let (scout, topic) = (self.scout.clone(), topic.to_owned());
+        let (scout, owner, topic) = (self.scout.clone(), self.owner, topic.to_owned());
         blocking(move || {
             while scout.poll(Duration::ZERO).is_some() {}
             let mut asked = TopicPartitionList::new();
             asked.add_partition_range(&topic, 0, partitions - 1);
             let found =
                 asked.set_all_offsets(which).and_then(|()| scout.offsets_for_times(asked, TIMEOUT));
-            let found = found.map_err(|error| failure(&topic, &error))?;
+            let found = found.map_err(|error| match error.rdkafka_error_code() {
+                Some(Code::TopicAuthorizationFailed) => owner.lacks(Right::Describe, &topic),
+                _ => cannot_reach(&topic, &error),
+            })?;
             let mut bounds = vec![None; partitions as usize];
             for element in found.elements().iter().filter(|element| element.error().is_ok()) {
                 bounds[element.partition() as usize] =
@@ -187,6 +229,25 @@ impl Connection {
             })
         })
         .await
+    }
+
+    pub(super) fn write_failure(&self, topic: &str, error: &KafkaError) -> Error {
+        // A principal that may write to no topic at all is refused its producer id, for good.
+        if let Some((Code::ClusterAuthorizationFailed, _)) = self.producer.client().fatal_error() {
+            let restart = match self.owner {
+                Owner::Worker => "the worker",
+                Owner::Connector => "the connector",
+            };
+            let denial = self.owner.lacks(Right::Write, topic);
+            return Error::fatal(format!("{denial}, and restart {restart}"));
+        }
+        match error.rdkafka_error_code() {
+            Some(Code::TopicAuthorizationFailed) => self.owner.lacks(Right::Write, topic),
+            Some(Code::MessageSizeTooLarge) => {
+                Error::fatal(format!("a record is too large for topic {topic}"))
+            }
+            _ => cannot_reach(topic, error),
+        }
     }
 }
 
@@ -213,14 +274,6 @@ pub async fn cluster_id(worker: &Config) -> Option<String> {
     }
 }
 
-pub fn failure(topic: &str, error: &KafkaError) -> Error {
-    match error.rdkafka_error_code() {
-        Some(Code::TopicAuthorizationFailed) => Error::fatal(format!(
-            "Kafka denies access to topic {topic}; grant this worker Read and Write on it"
-        )),
-        Some(Code::MessageSizeTooLarge) => {
-            Error::fatal(format!("a record is too large for topic {topic}"))
-        }
-        _ => Error::transient(format!("cannot reach topic {topic}: {error}")),
-    }
+pub(super) fn cannot_reach(topic: &str, error: &KafkaError) -> Error {
+    Error::transient(format!("cannot reach topic {topic}: {error}"))
 }

@@ -5,14 +5,16 @@ use std::time::Duration;
 
 use offtake_core::{Error, Result};
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::FutureRecord;
 use rdkafka::{Message, Offset, TopicPartitionList};
 use tokio::sync::watch;
 
-use super::connection::{Connection, InternalTopic, TIMEOUT, failure};
+use super::connection::{Connection, InternalTopic, Right, TIMEOUT, cannot_reach};
 use crate::context::Context;
 
 const POLL: Duration = Duration::from_millis(200);
+const STATISTICS_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Entry<'a> {
     pub key: &'a [u8],
@@ -39,12 +41,20 @@ pub struct Outgoing {
     pub partition: Option<i32>,
 }
 
+/// What the reading thread has to tell.
+struct Progress {
+    /// For each partition, the offset before which everything has been applied.
+    positions: Vec<i64>,
+    /// Whether a broker allowed the latest fetch. `None` until one has answered.
+    may_read: Option<bool>,
+}
+
 pub struct Log {
     connection: Arc<Connection>,
     topic: String,
-    /// For each partition, the offset before which everything has been applied. The reading thread
-    /// ends when this is dropped.
-    positions: watch::Receiver<Vec<i64>>,
+    context: Arc<Context>,
+    /// The reading thread ends when this is dropped.
+    progress: watch::Receiver<Progress>,
 }
 
 impl Log {
@@ -55,10 +65,13 @@ impl Log {
         apply: impl FnMut(Entry) + Send + 'static,
     ) -> Result<Self> {
         let partitions = connection.ensure(topic).await?;
-        let topic = topic.name.clone();
-        let (progress, positions) =
-            watch::channel(connection.bounds(&topic, partitions, Offset::Beginning).await?);
         let mut settings = connection.consumer.clone();
+        if topic.tracks_contact {
+            settings.set("statistics.interval.ms", STATISTICS_INTERVAL.as_millis());
+        }
+        let topic = topic.name.clone();
+        let positions = connection.bounds(&topic, partitions, Offset::Beginning).await?;
+        let (reporter, progress) = watch::channel(Progress { positions, may_read: None });
         // librdkafka wants a group even for assigned partitions. It never joins or commits.
         settings.set_default("group.id", "offtake".into());
         settings.set("isolation.level", "read_committed");
@@ -70,19 +83,27 @@ impl Log {
         all.add_partition_range(&topic, 0, partitions - 1);
         all.set_all_offsets(Offset::Beginning)
             .and_then(|()| consumer.assign(&all))
-            .map_err(|error| failure(&topic, &error))?;
+            .map_err(|error| cannot_reach(&topic, &error))?;
+        let context = consumer.context().clone();
+        let log = Self { connection: connection.clone(), topic, context, progress };
+        let denial = log.denial();
         std::thread::Builder::new()
             .name("log".into())
-            .spawn(move || follow(&consumer, &progress, apply))
+            .spawn(move || follow(&consumer, &reporter, &denial, apply))
             .map_err(Error::fatal)?;
-        let log = Self { connection: connection.clone(), topic, positions };
+        log.check_readable().await?;
         log.catch_up().await?;
         Ok(log)
     }
 
+    /// Always `false` unless the topic `tracks_contact`.
+    pub fn has_heard_a_broker_within(&self, span: Duration) -> bool {
+        self.context.last_heard().is_some_and(|heard| heard.elapsed() < span)
+    }
+
     /// Waits for everything written before the call, and so for any transaction that is open.
     pub async fn catch_up(&self) -> Result<()> {
-        let partitions = self.positions.borrow().len() as i32;
+        let partitions = self.progress.borrow().positions.len() as i32;
         self.reach(&self.connection.bounds(&self.topic, partitions, Offset::End).await?).await
     }
 
@@ -99,14 +120,14 @@ impl Log {
             self.connection
                 .producer
                 .send_result(message)
-                .map_err(|(error, _)| failure(&self.topic, &error))
+                .map_err(|(error, _)| self.connection.write_failure(&self.topic, &error))
         };
-        let mut ends = vec![0; self.positions.borrow().len()];
+        let mut ends = vec![0; self.progress.borrow().positions.len()];
         for delivery in records.iter().map(send).collect::<Result<Vec<_>>>()? {
             let delivery = delivery
                 .await
                 .map_err(Error::transient)?
-                .map_err(|(error, _)| failure(&self.topic, &error))?;
+                .map_err(|(error, _)| self.connection.write_failure(&self.topic, &error))?;
             let grown = || {
                 Error::fatal(format!(
                     "topic {} has gained partitions, which moves its keys; restart every worker",
@@ -118,52 +139,95 @@ impl Log {
         Ok(ends)
     }
 
+    /// An empty topic is read to its end without a fetch, so a missing right would show only after
+    /// the worker had written something that it then could not read.
+    async fn check_readable(&self) -> Result<()> {
+        let mut progress = self.progress.clone();
+        let answered = progress.wait_for(|progress| progress.may_read.is_some());
+        let _ = tokio::time::timeout(TIMEOUT, answered).await;
+        let may_read = self.progress.borrow().may_read;
+        if may_read == Some(true) { Ok(()) } else { Err(self.stuck()) }
+    }
+
     /// Gives up only when reading makes no progress, so that a long log can take its time.
     async fn reach(&self, ends: &[i64]) -> Result<()> {
-        let mut positions = self.positions.clone();
-        let missing = |positions: &[i64]| {
-            positions.iter().zip(ends).map(|(position, end)| (end - position).max(0)).sum::<i64>()
+        let mut progress = self.progress.clone();
+        let missing = |progress: &Progress| {
+            let gaps = progress.positions.iter().zip(ends).map(|(position, end)| end - position);
+            gaps.map(|gap| gap.max(0)).sum::<i64>()
         };
-        let mut left = missing(&positions.borrow());
+        let mut left = missing(&progress.borrow());
         while left > 0 {
-            let nearer = positions.wait_for(|positions| missing(positions) < left);
+            let nearer = progress.wait_for(|progress| missing(progress) < left);
             let Ok(Ok(nearer)) = tokio::time::timeout(TIMEOUT, nearer).await else {
-                return Err(Error::transient(format!(
-                    "cannot read topic {} to its end: the brokers are away, or a transaction is open",
-                    self.topic
-                )));
+                return Err(self.stuck());
             };
             left = missing(&nearer);
         }
         Ok(())
     }
+
+    /// Why reading does not advance.
+    fn stuck(&self) -> Error {
+        if self.progress.borrow().may_read == Some(false) {
+            return self.denial();
+        }
+        Error::transient(format!(
+            "cannot read topic {} to its end: the brokers are away, or a transaction is open",
+            self.topic
+        ))
+    }
+
+    fn denial(&self) -> Error {
+        self.connection.owner.lacks(Right::Read, &self.topic)
+    }
 }
 
 fn follow(
     consumer: &BaseConsumer<Context>,
-    progress: &watch::Sender<Vec<i64>>,
+    progress: &watch::Sender<Progress>,
+    denial: &Error,
     mut apply: impl FnMut(Entry),
 ) {
     let advance = |partition: i32, offset: i64| {
-        progress.send_if_modified(|positions| {
-            positions
-                .get_mut(partition as usize)
-                .filter(|position| **position < offset)
-                .map(|position| *position = offset)
-                .is_some()
+        progress.send_if_modified(|progress| {
+            match progress.positions.get_mut(partition as usize) {
+                Some(position) if *position < offset => *position = offset,
+                _ => return false,
+            }
+            true
         });
     };
+    let note_fetch = |is_allowed: bool| {
+        progress
+            .send_if_modified(|progress| progress.may_read.replace(is_allowed) != Some(is_allowed));
+    };
     while !progress.is_closed() {
-        if let Some(Ok(message)) = consumer.poll(POLL) {
-            let (partition, offset) = (message.partition(), message.offset());
-            apply(Entry {
-                key: message.key().unwrap_or_default(),
-                value: message.payload(),
-                partition,
-                offset,
-            });
-            advance(partition, offset + 1);
-        } else if let Ok(positions) = consumer.position() {
+        match consumer.poll(POLL) {
+            Some(Ok(message)) => {
+                let (partition, offset) = (message.partition(), message.offset());
+                apply(Entry {
+                    key: message.key().unwrap_or_default(),
+                    value: message.payload(),
+                    partition,
+                    offset,
+                });
+                note_fetch(true);
+                advance(partition, offset + 1);
+                continue;
+            }
+            Some(Err(KafkaError::PartitionEOF(_))) => note_fetch(true),
+            Some(Err(KafkaError::MessageConsumption(Code::TopicAuthorizationFailed))) => {
+                // The right has been taken away, and perhaps nobody is waiting who would say so.
+                if progress.borrow().may_read == Some(true) {
+                    tracing::warn!("{denial}");
+                }
+                note_fetch(false);
+            }
+            // librdkafka recovers from the others by itself.
+            Some(Err(_)) | None => {}
+        }
+        if let Ok(positions) = consumer.position() {
             // Transaction markers are never delivered, and only this shows that they were passed.
             for position in positions.elements() {
                 advance(position.partition(), position.offset().to_raw().unwrap_or(0));

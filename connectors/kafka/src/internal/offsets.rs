@@ -9,6 +9,7 @@ use offtake_core::entries::Table;
 use offtake_core::{Changes, Error, OffsetStore, Offsets, Result, TopicRecords, lock};
 use tokio::sync::OnceCell;
 
+use super::connection::Owner;
 use super::{Connection, Entry, InternalTopic, Log, Outgoing, keys};
 use crate::settings::{BOOTSTRAP_SERVERS, ClientSettings, Role, layers};
 
@@ -68,7 +69,8 @@ impl OffsetStores for TopicStores {
             )));
         };
         consumer.set("group.id", self.worker.text(&keys::GROUP).unwrap_or("offtake"));
-        let primary = TopicStore::new(Connection::new(producer, consumer, admin)?, topic);
+        let primary =
+            TopicStore::new(Connection::new(Owner::Connector, producer, consumer, admin)?, topic);
         Ok(Arc::new(Layered { primary, fallback: self.own.clone() }))
     }
 }

@@ -1,13 +1,13 @@
 //! A task's right to run: proved against the cluster's log before it may fence anyone.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::future::try_join_all;
 use offtake_core::cluster::{Cluster, Event, Fencing, View};
 use offtake_core::{
-    Changes, Error, MemoryStore, OffsetStore, Offsets, Result, TaskContext, TopicRecords,
+    Changes, Error, MemoryStore, OffsetStore, Offsets, Result, TaskContext, TopicRecords, lock,
 };
 use tokio::time::{sleep, timeout};
 
@@ -20,6 +20,7 @@ const TOUCH_POLL: Duration = Duration::from_millis(200);
 
 pub struct Tenure {
     cluster: Arc<dyn Cluster>,
+    membership: Arc<Membership>,
     plan: Arc<ConnectorPlan>,
     task_id: u32,
     revision: u64,
@@ -36,6 +37,10 @@ impl Tenure {
     ) -> Self {
         Self {
             cluster: setup.cluster.clone(),
+            membership: Arc::new(Membership {
+                cluster: setup.cluster.clone(),
+                id: Mutex::default(),
+            }),
             plan,
             task_id,
             revision,
@@ -47,6 +52,7 @@ impl Tenure {
     /// Waits until this task may open its destination.
     pub async fn claim(&self) -> Result<()> {
         self.prove().await?;
+        self.membership.renew();
         // This wait only spares repeats; safety rests on fencing. So it may run out.
         let (name, me) = (&self.plan.name, &self.cluster.me().worker_id);
         let is_clear = |view: &View| {
@@ -87,15 +93,17 @@ impl Tenure {
         if !self.has_peers {
             std::future::pending::<()>().await;
         }
-        while self.cluster.is_in_touch() {
+        loop {
+            if let Err(error) = self.membership.check() {
+                return error;
+            }
             sleep(TOUCH_POLL).await;
         }
-        out_of_touch()
     }
 
     /// Wraps `store` so that a task whose assignment is lost saves nothing.
     pub fn guard(&self, store: Arc<dyn OffsetStore>) -> Arc<dyn OffsetStore> {
-        Arc::new(Guarded { store, cluster: self.cluster.clone() })
+        Arc::new(Guarded { store, membership: self.membership.clone() })
     }
 
     /// A new config may deal partitions out differently, so no task reads offsets until task 0 has
@@ -136,13 +144,40 @@ pub async fn fence(plan: &ConnectorPlan, options: &TaskOptions, task_count: u32)
     try_join_all((0..task_count).map(fence_one)).await.map(drop)
 }
 
-fn out_of_touch() -> Error {
-    Error::fenced("this worker lost touch with its group, so another may be running the task")
+/// The worker's membership of the cluster, as it was when the task's present run began.
+struct Membership {
+    cluster: Arc<dyn Cluster>,
+    id: Mutex<Option<u64>>,
+}
+
+impl Membership {
+    fn renew(&self) {
+        *lock(&self.id) = self.cluster.membership_id();
+    }
+
+    /// Passes also while the worker is out of touch and may yet turn out to be a member still.
+    fn check(&self) -> Result<()> {
+        match self.cluster.membership_id() {
+            Some(id) if *lock(&self.id) == Some(id) => Ok(()),
+            _ => Err(Error::fenced(
+                "this worker lost touch with its group, so another may be running the task",
+            )),
+        }
+    }
+
+    /// As `check`, but waits until the worker knows.
+    async fn confirm(&self) -> Result<()> {
+        while !self.cluster.is_in_touch() {
+            self.check()?;
+            sleep(TOUCH_POLL).await;
+        }
+        self.check()
+    }
 }
 
 struct Guarded {
     store: Arc<dyn OffsetStore>,
-    cluster: Arc<dyn Cluster>,
+    membership: Arc<Membership>,
 }
 
 #[async_trait]
@@ -152,12 +187,13 @@ impl OffsetStore for Guarded {
     }
 
     async fn save(&self, connector: &str, changes: &Changes) -> Result<()> {
-        self.cluster.is_in_touch().then_some(()).ok_or_else(out_of_touch)?;
+        self.membership.confirm().await?;
         self.store.save(connector, changes).await
     }
 
     fn records_for(&self, connector: &str, changes: &Changes) -> Result<TopicRecords> {
-        self.cluster.is_in_touch().then_some(()).ok_or_else(out_of_touch)?;
+        // These go into a transaction, which a successor would fence, so doubt need not hold them up.
+        self.membership.check()?;
         self.store.records_for(connector, changes)
     }
 

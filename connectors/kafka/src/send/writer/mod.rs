@@ -1,0 +1,113 @@
+//! Holds a task's messages in one lane for each partition, and sends the lanes' batches.
+
+mod queueing;
+mod verdicts;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use offtake_core::{Result, TaskContext};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::time::{Instant, Interval, MissedTickBehavior};
+
+use super::batching::Batching;
+use super::producer::{Batch, Producer, Report};
+use super::steps::Steps;
+use super::topics::{LaneId, Topics};
+use crate::creation::Creation;
+use crate::settings::ClientSettings;
+
+const HEALTH_CHECK: Duration = Duration::from_secs(1);
+
+pub struct Writer {
+    pub producer: Producer,
+    pub batching: Batching,
+    pub steps: Steps,
+    task: TaskContext,
+    topic: Arc<str>,
+    creation: Option<Arc<Creation>>,
+    is_transactional: bool,
+    topics: Topics,
+    /// The lanes that hold messages.
+    busy: BTreeSet<LaneId>,
+    in_flight: usize,
+    reports: (UnboundedSender<Report>, UnboundedReceiver<Report>),
+    health_check: Interval,
+}
+
+impl Writer {
+    pub fn open(
+        mut settings: ClientSettings,
+        topic: &str,
+        creation: Option<Arc<Creation>>,
+        task: &TaskContext,
+    ) -> Result<Self> {
+        let batching = Batching::take_over(&mut settings);
+        let mut health_check = tokio::time::interval(HEALTH_CHECK);
+        health_check.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        Ok(Self {
+            producer: Producer::open(&settings, &task.monitor)?,
+            batching,
+            steps: Steps::default(),
+            task: task.clone(),
+            topic: topic.into(),
+            creation,
+            is_transactional: settings.get("transactional.id").is_some(),
+            topics: Topics::default(),
+            busy: BTreeSet::new(),
+            in_flight: 0,
+            reports: unbounded_channel(),
+            health_check,
+        })
+    }
+
+    /// Sends every batch that is full or has waited `linger`. Returns how long until the next is due.
+    pub fn dispatch(&mut self, linger: Duration) -> Option<Duration> {
+        let (now, mut next, mut due) = (Instant::now(), None, Vec::new());
+        for &id in &self.busy {
+            let share = self.batching.buffer_memory / self.busy.len();
+            let limit = self.topics[id.topic].batch_limit.min(share);
+            match self.topics[id].wait(limit, linger, now) {
+                Some(Duration::ZERO) => {
+                    self.topics[id].start_batch(limit);
+                    due.push(id);
+                }
+                Some(wait) => next = Some(wait.min(next.unwrap_or(wait))),
+                None => {}
+            }
+        }
+        if !due.is_empty() {
+            self.in_flight += due.len();
+            let batch = |lane: LaneId| Batch {
+                lane,
+                topic: &self.topics[lane.topic].name,
+                messages: self.topics[lane].batch().map(|place| self.steps.message(place)),
+            };
+            self.producer.send(due.into_iter().map(batch).collect(), &self.reports.0);
+        }
+        next
+    }
+
+    /// `None` if no batch is in flight. Nothing is lost if this is dropped unfinished.
+    pub async fn next_report(&mut self) -> Option<Report> {
+        while self.in_flight > 0 {
+            tokio::select! {
+                biased;
+                report = self.reports.1.recv() => {
+                    self.in_flight -= 1;
+                    return report;
+                }
+                // A client that has failed for good holds on to the batches that it meant to retry.
+                _ = self.health_check.tick() => if self.producer.fatal_error().is_some() {
+                    let _ = self.producer.abandon().await;
+                },
+            }
+        }
+        None
+    }
+
+    pub fn topic_of(&self, report: &Report) -> Arc<str> {
+        self.topics[report.lane.topic].name.clone()
+    }
+}
