@@ -9,7 +9,8 @@ use rdkafka::message::{Headers, OwnedMessage};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde_json::Value;
 
-use crate::{PATIENCE, orders, services, unique, until};
+pub use crate::kafka_wire::Batch;
+use crate::{PATIENCE, kafka_wire, orders, services, unique, until};
 
 #[derive(Clone)]
 pub struct Topic {
@@ -60,7 +61,8 @@ impl Topic {
     ) -> Self {
         let topic = Self { servers: servers.into(), name: name.into(), partitions };
         let admin: AdminClient<_> = topic.client().create().unwrap();
-        let mut new = NewTopic::new(name, partitions, TopicReplication::Fixed(1));
+        // The brokers' default is a replica on each of them.
+        let mut new = NewTopic::new(name, partitions, TopicReplication::Fixed(-1));
         new.config = settings.to_vec();
         let options = AdminOptions::new().request_timeout(Some(PATIENCE));
         admin.create_topics([&new], &options).await.unwrap().remove(0).unwrap();
@@ -98,8 +100,45 @@ impl Topic {
 
     /// Every committed message, a partition at a time.
     pub async fn read(&self) -> Vec<Consumed> {
+        self.until_commits_are_visible().await;
         let topic = self.clone();
         tokio::task::spawn_blocking(move || topic.read_blocking()).await.unwrap()
+    }
+
+    /// Kafka confirms a commit first and writes its markers afterwards. A consumer that came in
+    /// between would miss records that a worker has rightly counted as delivered.
+    async fn until_commits_are_visible(&self) {
+        for broker in self.servers.split(',') {
+            // A test may have killed this broker.
+            let committing = async || kafka_wire::committing_producers(broker).await;
+            let mut awaited = committing().await.unwrap_or_default();
+            while !awaited.is_empty() {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+                awaited = &awaited & &committing().await.unwrap_or_default();
+            }
+        }
+    }
+
+    /// The id and the address of the broker that leads partition 0.
+    pub async fn leader(&self) -> (i32, String) {
+        let find = |topic: Self| {
+            let consumer: BaseConsumer = topic.client().create().unwrap();
+            let metadata = consumer.fetch_metadata(Some(&topic.name), PATIENCE).unwrap();
+            let partitions = metadata.topics()[0].partitions();
+            let id = partitions.iter().find(|partition| partition.id() == 0)?.leader();
+            let broker = metadata.brokers().iter().find(|broker| broker.id() == id)?;
+            Some((id, format!("{}:{}", broker.host(), broker.port())))
+        };
+        crate::eventually("the topic's leader", async || {
+            let topic = self.clone();
+            tokio::task::spawn_blocking(move || find(topic)).await.unwrap()
+        })
+        .await
+    }
+
+    /// The batches of partition 0, with those of open and aborted transactions.
+    pub async fn batches(&self) -> Vec<Batch> {
+        kafka_wire::fetch_batches(&self.leader().await.1, &self.name, 0).await
     }
 
     /// The ids of messages that are bare orders.

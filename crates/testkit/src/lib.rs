@@ -1,11 +1,14 @@
 //! Test clients, fault injection and the conformance suite. Everything here panics on failure.
 
+pub mod brokers;
 pub mod browser;
 pub mod cluster;
 pub mod conformance;
 pub mod kafka;
+mod kafka_wire;
 pub mod kinesis;
 pub mod kinesis_proxy;
+pub mod kinesis_shards;
 pub mod orders;
 pub mod process;
 pub mod pubsub;
@@ -13,6 +16,7 @@ pub mod rest;
 pub mod services;
 pub mod tcp;
 pub mod tls;
+pub mod tripwire;
 
 use std::time::{Duration, Instant};
 

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -117,6 +117,15 @@ impl Process {
 
     pub fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.id() as i32), signal).unwrap();
+    }
+
+    /// The CPU time that all its threads have used.
+    pub fn cpu_time(&self) -> Duration {
+        // Linux counts user and system time, the 12th and 13th fields after the name, in these ticks.
+        const TICK: Duration = Duration::from_millis(10);
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.id())).unwrap();
+        let times = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+        TICK * times.map(|ticks| ticks.parse::<u32>().unwrap()).sum::<u32>()
     }
 
     /// Waits for `condition`, and fails with the log if the process ends first.

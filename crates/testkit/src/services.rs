@@ -50,15 +50,20 @@ impl Private {
     }
 
     pub fn freeze(&self) {
-        self.signal(Signal::SIGSTOP);
+        self.signal("pid", Signal::SIGSTOP);
     }
 
     pub fn thaw(&self) {
-        self.signal(Signal::SIGCONT);
+        self.signal("pid", Signal::SIGCONT);
     }
 
     pub async fn kill(&self) {
         self.script("kill").await;
+    }
+
+    /// Kills one server of a service that has several.
+    pub fn kill_node(&self, node: i32) {
+        self.signal(&format!("{node}.pid"), Signal::SIGKILL);
     }
 
     /// Starts it again with its data and ports.
@@ -68,8 +73,9 @@ impl Private {
         self.announced = lines.map(|(name, value)| (name.into(), value.into())).collect();
     }
 
-    fn signal(&self, signal: Signal) {
-        let pid = std::fs::read_to_string(self.folder.path().join(self.name).join("pid")).unwrap();
+    fn signal(&self, pid_file: &str, signal: Signal) {
+        let pid =
+            std::fs::read_to_string(self.folder.path().join(self.name).join(pid_file)).unwrap();
         kill(Pid::from_raw(pid.trim().parse().unwrap()), signal).unwrap();
     }
 

@@ -1,6 +1,5 @@
 //! Wraps a destination so that it crashes at seeded points of the commit.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
@@ -9,8 +8,8 @@ use offtake_core::{
     Step, TaskContext,
 };
 
-#[derive(Clone, Copy)]
-enum Crash {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Crash {
     AfterRecovery,
     BeforeWrite,
     /// The write is under way, and nobody waits for it.
@@ -19,28 +18,54 @@ enum Crash {
     AfterCommit,
 }
 
-/// Each run of the task meets the next of these, until they are used up.
-const SCHEDULE: [Crash; 4] =
+const ROUND: [Crash; 4] =
     [Crash::AfterCommit, Crash::AfterWrite, Crash::BeforeWrite, Crash::AfterRecovery];
 const ROUNDS: usize = 3;
+/// The most records that are written between one crash and the step that meets the next.
+const LONGEST_CALM: usize = 100;
+/// Keeps a step under 300 orders, so that every crash is due before the orders run out, however
+/// slow or fast the destination is.
+pub const BUDGET: &str = "200000";
 
-pub struct Faulty {
-    inner: Arc<dyn DestinationPlan>,
-    schedule: Mutex<Vec<(Crash, usize)>>,
-    crashes: Arc<AtomicUsize>,
+/// The crashes to come, the next one last, each with the records that may be written before it.
+/// It counts records, since the number of steps depends on timing.
+#[derive(Default)]
+pub struct Schedule(Mutex<Vec<(Crash, usize)>>);
+
+impl Schedule {
+    pub fn draw(seed: u64) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let crashes = ROUND.repeat(ROUNDS).into_iter();
+        Self(Mutex::new(crashes.map(|crash| (crash, random.usize(..LONGEST_CALM))).collect()))
+    }
+
+    pub fn remaining(&self) -> Vec<Crash> {
+        self.0.lock().unwrap().iter().map(|(crash, _)| *crash).collect()
+    }
+
+    fn strikes_recovery(&self) -> bool {
+        self.0.lock().unwrap().pop_if(|(crash, _)| *crash == Crash::AfterRecovery).is_some()
+    }
+
+    /// The crash that this step meets. It is always a step with records in it.
+    fn strikes(&self, step: &Step) -> Option<Crash> {
+        let records: usize = step.parcels.iter().map(|parcel| parcel.records.len()).sum();
+        let mut crashes = self.0.lock().unwrap();
+        match crashes.last_mut()? {
+            // A second owner must not use the orders up while the first one restarts.
+            (Crash::AfterRecovery, _) => Some(Crash::BeforeWrite),
+            (_, calm) if *calm >= records => {
+                *calm -= records;
+                None
+            }
+            _ => crashes.pop().map(|(crash, _)| crash),
+        }
+    }
 }
 
-impl Faulty {
-    pub fn new(inner: Arc<dyn DestinationPlan>, seed: u64) -> Self {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let schedule =
-            SCHEDULE.repeat(ROUNDS).into_iter().map(|crash| (crash, random.usize(..3))).collect();
-        Self { inner, schedule: Mutex::new(schedule), crashes: Arc::default() }
-    }
-
-    pub fn crashes(&self) -> usize {
-        self.crashes.load(Ordering::Relaxed)
-    }
+pub struct Faulty {
+    pub inner: Arc<dyn DestinationPlan>,
+    pub schedule: Arc<Schedule>,
 }
 
 #[async_trait]
@@ -55,60 +80,45 @@ impl DestinationPlan for Faulty {
 
     async fn open(&self, task: &TaskContext, framing: &Framing) -> Result<Box<dyn Destination>> {
         let inner = self.inner.open(task, framing).await?;
-        Ok(match self.schedule.lock().unwrap().pop() {
-            Some((crash, steps_left)) => Box::new(Doomed {
-                inner,
-                crash,
-                steps_left,
-                crashes: self.crashes.clone(),
-                has_crashed: false,
-            }),
-            None => inner,
-        })
+        Ok(Box::new(Crashing { inner, schedule: self.schedule.clone(), has_crashed: false }))
     }
 }
 
-struct Doomed {
+struct Crashing {
     inner: Box<dyn Destination>,
-    crash: Crash,
-    steps_left: usize,
-    crashes: Arc<AtomicUsize>,
+    schedule: Arc<Schedule>,
     has_crashed: bool,
 }
 
-impl Doomed {
-    fn crash(&mut self) -> Error {
-        self.has_crashed = true;
-        self.crashes.fetch_add(1, Ordering::Relaxed);
-        Error::transient("injected crash")
-    }
+fn crashed() -> Error {
+    Error::transient("injected crash")
 }
 
 #[async_trait]
-impl Destination for Doomed {
+impl Destination for Crashing {
     async fn recover(&mut self) -> Result<Offsets> {
         let offsets = self.inner.recover().await?;
-        if matches!(self.crash, Crash::AfterRecovery) { Err(self.crash()) } else { Ok(offsets) }
+        self.has_crashed = self.schedule.strikes_recovery();
+        if self.has_crashed { Err(crashed()) } else { Ok(offsets) }
     }
 
     async fn write(&mut self, step: Arc<Step>) -> Result<Receipt> {
         if self.has_crashed {
-            return Err(Error::transient("injected crash"));
+            return Err(crashed());
         }
-        if self.steps_left > 0 {
-            self.steps_left -= 1;
+        let Some(crash) = self.schedule.strikes(&step) else {
             return self.inner.write(step).await;
-        }
-        match self.crash {
+        };
+        self.has_crashed = true;
+        match crash {
             Crash::AfterRecovery | Crash::BeforeWrite => {}
             Crash::AfterWrite => drop(self.inner.write(step).await?),
             Crash::AfterCommit => {
                 let receipt = self.inner.write(step).await?;
-                let lost = self.crash();
-                return Ok(Box::pin(async { receipt.await.and(Err(lost.into())) }));
+                return Ok(Box::pin(async { receipt.await.and(Err(crashed().into())) }));
             }
         }
-        Err(self.crash())
+        Err(crashed())
     }
 
     /// A crashed process closes nothing.

@@ -12,10 +12,12 @@ use offtake_core::{
     SourcePlan, SourcePlugin,
 };
 
+use super::{Flaw, Refusals};
 use crate::orders;
 
 pub const ORDERS: Range<u64> = 0..3000;
 const PARTITIONS: usize = 3;
+const IN_2001: i64 = 1_000_000_000_000;
 
 pub const FAKE: SourcePlugin = SourcePlugin {
     classes: &["Fake"],
@@ -24,8 +26,15 @@ pub const FAKE: SourcePlugin = SourcePlugin {
 };
 
 #[derive(Default)]
-struct FakePlan {
+pub struct FakePlan {
     starts: AtomicU64,
+    refusals: Refusals,
+}
+
+impl FakePlan {
+    pub fn new(refusals: Refusals) -> Self {
+        Self { refusals, ..Self::default() }
+    }
 }
 
 #[async_trait]
@@ -40,13 +49,14 @@ impl SourcePlan for FakePlan {
 
     async fn open(&self, context: SourceContext) -> Result<Box<dyn Source>> {
         let random = fastrand::Rng::with_seed(self.starts.fetch_add(1, Ordering::Relaxed));
-        Ok(Box::new(FakeSource { context, random }))
+        Ok(Box::new(FakeSource { context, random, refusals: self.refusals.clone() }))
     }
 }
 
 struct FakeSource {
     context: SourceContext,
     random: fastrand::Rng,
+    refusals: Refusals,
 }
 
 impl FakeSource {
@@ -63,8 +73,9 @@ impl FakeSource {
             orders::key(*id).bytes().map(usize::from).sum::<usize>() % PARTITIONS == number
         });
         let record = |(id, index)| Record {
-            key: Some(orders::key(id)),
-            ..Record::new(orders::payload(id).into(), Position::Index(index))
+            key: (self.refusals.flaw(id) != Some(Flaw::NoKey)).then(|| orders::key(id)),
+            timestamp: (self.refusals.flaw(id) == Some(Flaw::TooOld)).then_some(IN_2001),
+            ..Record::new(self.refusals.payload(id).into(), Position::Index(index))
         };
         let partition = Partition {
             slot,

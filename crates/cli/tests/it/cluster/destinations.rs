@@ -3,17 +3,18 @@
 use offtake_database::{Address, Database};
 use offtake_testkit::kinesis::Stream;
 use offtake_testkit::orders::Audit;
+use offtake_testkit::tripwire::{Loss, Tripwire};
 use offtake_testkit::{services, unique, until};
 use serde_json::{Value, json};
 
-use super::cluster;
+use super::{cluster, remove_busy};
 use crate::api::serving;
 use crate::sandbox;
 use crate::streams::support::JetStream;
 
 /// A table of orders in PostgreSQL, with no key to hide a repeat.
 pub struct Table {
-    url: String,
+    pub url: String,
     database: Database,
 }
 
@@ -54,7 +55,9 @@ impl Table {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs kafka and nats"]
 async fn jetstream_holds_each_record_once_after_its_task_has_moved() {
-    let (stream, target) = (Stream::local(2).await, JetStream::shared().await);
+    let (stream, mut target) = (Stream::local(2).await, JetStream::shared().await);
+    let (tripwire, url) = Tripwire::before_url(&target.url).await;
+    target.url = url;
     stream.put_orders(0..1000).await;
     // No offset is saved, so the new owner publishes everything again.
     let mut cluster = cluster(&services::address("kafka"), "offset.flush.interval.ms=600000");
@@ -64,8 +67,11 @@ async fn jetstream_holds_each_record_once_after_its_task_has_moved() {
     cluster.rest(0).create("c", connector).await;
     cluster.until_balanced("c", 2).await;
     until("the orders", async || target.count().await >= 1000).await;
-    cluster.workers.remove(0).0.kill().await;
+    tripwire.arm(Loss::Confirmation);
     stream.put_orders(1000..2000).await;
+    until("both tasks' orders in flight", async || tripwire.caught() >= 2).await;
+    remove_busy(&mut cluster, 0).await.0.kill().await;
+    tripwire.release();
     until("the rest", async || target.count().await >= 2000).await;
     cluster.stop_all().await;
     Audit::of(0..2000, target.order_ids().await).assert_exactly_once();

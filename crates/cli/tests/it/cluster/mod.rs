@@ -10,6 +10,8 @@ use std::collections::BTreeMap;
 
 use offtake_testkit::cluster::Cluster;
 use offtake_testkit::kafka::Topic;
+use offtake_testkit::process::Process;
+use offtake_testkit::rest::Rest;
 use serde_json::Value;
 
 use crate::sandbox;
@@ -23,6 +25,20 @@ fn cluster(servers: &str, more: &str) -> Cluster {
         servers,
         &format!("session.timeout.ms=6000\nheartbeat.interval.ms=500\n{more}"),
     )
+}
+
+/// Takes a worker out of the cluster's list, and asserts that it has read records that are not
+/// confirmed. A tripwire must be holding its tasks, so that this stays true.
+async fn remove_busy(cluster: &mut Cluster, index: usize) -> (Process, Rest) {
+    let metrics = cluster.rest(index).get("/metrics").await;
+    let total = |name: &str| -> u64 {
+        let samples = metrics.as_str().unwrap().lines().filter(|line| line.starts_with(name));
+        samples.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
+    };
+    let (read, committed) =
+        (total("offtake_records_read_total"), total("offtake_records_committed_total"));
+    assert!(read > committed, "the worker has nothing in flight");
+    cluster.workers.remove(index)
 }
 
 /// The last value of each key of a topic of JSON.

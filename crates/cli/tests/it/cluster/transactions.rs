@@ -4,6 +4,7 @@ use offtake_testkit::kafka::Topic;
 use offtake_testkit::kinesis::Stream;
 use offtake_testkit::orders::Audit;
 use offtake_testkit::process::{NOWHERE, Sandbox};
+use offtake_testkit::tripwire::{Loss, Tripwire};
 use offtake_testkit::{merged, pubsub, services, unique};
 use serde_json::{Value, json};
 
@@ -25,22 +26,26 @@ fn exactly_once(stream: &Stream, topic: &Topic, more: Value) -> Sandbox {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs kafka"]
 async fn kills_and_a_change_of_tasks_repeat_nothing_under_either_boundary() {
-    let stream = Stream::local(3).await;
-    stream.put_orders(0..3000).await;
-    stream.split(0).await;
-    stream.put_orders(3000..6000).await;
     for boundary in ["poll", "interval"] {
-        let topic = Topic::shared(2).await;
+        let (stream, topic) = (Stream::local(3).await, Topic::shared(2).await);
+        let tripwire = Tripwire::before_kafka(&topic.servers).await;
+        let through = Topic { servers: tripwire.address.clone(), ..topic.clone() };
         let settings = |tasks| json!({"tasks.max": tasks, "kinesis.record.limit": 200, "transaction.boundary": boundary, "transaction.boundary.interval.ms": 300});
-        let sandbox = exactly_once(&stream, &topic, settings(1));
-        for tasks in [3, 3, 2, 1] {
-            sandbox.write("c.json", exactly_once(&stream, &topic, settings(tasks)).read("c.json"));
+        let sandbox = exactly_once(&stream, &through, settings(1));
+        for (tasks, round) in [3, 3, 2, 1].into_iter().zip(0_u64..) {
+            let [first, late, end] = [0, 1000, 1500].map(|id| round * 1500 + id);
+            stream.put_orders(first..late).await;
+            if round == 1 {
+                stream.split(0).await;
+            }
+            sandbox
+                .write("c.json", exactly_once(&stream, &through, settings(tasks)).read("c.json"));
             let before = topic.order_ids().await.len();
             let mut worker = sandbox.start(TO_KAFKA);
-            worker
-                .until("a commit", async |_| topic.order_ids().await.len() > before.min(5999))
-                .await;
-            worker.kill().await;
+            worker.until("a commit", async |_| topic.order_ids().await.len() > before).await;
+            tripwire.arm(Loss::in_round(round));
+            stream.put_orders(late..end).await;
+            tripwire.kill(worker).await;
         }
         sandbox.catch_up(TO_KAFKA).await.success();
         Audit::of(0..6000, topic.order_ids().await).assert_exactly_once();

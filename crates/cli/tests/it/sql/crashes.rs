@@ -10,73 +10,87 @@ use offtake_testkit::process::Process;
 use offtake_testkit::pubsub::fake::FakeSubscription;
 use offtake_testkit::pubsub::{Message, Subscription};
 use offtake_testkit::services::Private;
+use offtake_testkit::tripwire::Loss;
 use serde_json::{Value, json};
 
 use super::support::{Bench, ORDERS_TABLE, load_data, payloads};
+use super::trap::Trap;
 
 const TOTAL: u64 = 100_000;
 /// Ten kills, a crash of the database and a second owner.
 const ROUNDS: u64 = 12;
+const DATABASE_CRASH: u64 = 4;
+const SECOND_OWNER: u64 = 8;
 const START: &str = "START PIPELINE p";
 
 /// One of the databases, with the server that it alone uses.
 struct Subject {
     bench: Bench,
     server: Option<Private>,
+    trap: Trap,
     create: String,
 }
 
 impl Subject {
     async fn new(service: Option<&'static str>, connector: Value) -> Self {
-        let (bench, server) = match service {
+        let (mut bench, server) = match service {
             Some(service) => {
                 let server = Private::start(service).await;
                 (Bench::on(server.address()).await, Some(server))
             }
             None => (Bench::sqlite(), None),
         };
+        let (trap, url) = Trap::before(&bench.url, "orders").await;
+        bench.url = url;
         let create = format!("CREATE PIPELINE p {} INTO TABLE orders", load_data(&connector));
         bench.run(&format!("{ORDERS_TABLE}; {create}")).await.success();
-        Self { bench, server, create }
+        Self { bench, server, trap, create }
     }
 
-    /// Strikes while the source still holds most of `share`, the latest orders.
-    async fn suffer(&mut self, round: u64, share: Range<u64>) {
+    /// Starts a worker, and returns it once it has loaded `rows` more.
+    async fn start(&self, rows: u64) -> Process {
+        let goal = self.bench.count("orders").await + rows;
+        let mut worker = self.bench.spawn(START, &[]);
+        worker.until("progress", async |_| self.bench.count("orders").await >= goal).await;
+        worker
+    }
+
+    /// Starts a worker from the state folder of `rival`, and returns it once it owns every task.
+    async fn take_over(&self, rival: &Bench) -> Process {
+        let tokens = async || self.bench.query("SELECT token FROM offtake_owners").await;
+        let old = tokens().await;
+        let mut worker = rival.spawn(&format!("{}; {START}", self.create), &[]);
+        worker
+            .until("the takeover", async |_| tokens().await.iter().all(|new| !old.contains(new)))
+            .await;
+        worker
+    }
+
+    /// Kills the worker, or its database, in the middle of a write. `sent` counts all orders so far.
+    async fn strike(&mut self, round: u64, mut worker: Process, sent: u64) {
+        self.trap.until_caught(&mut worker).await;
         let bench = &self.bench;
-        let progress = async |worker: &mut Process, rows: u64| {
-            let goal = (bench.count("orders").await + rows).min(share.end);
-            worker.until("progress", async |_| bench.count("orders").await >= goal).await;
-        };
-        let mut worker = bench.spawn(START, &[]);
-        progress(&mut worker, (share.end - share.start) / 4).await;
-        match (round, &mut self.server) {
-            (4, Some(server)) => {
+        match &mut self.server {
+            Some(server) if round == DATABASE_CRASH => {
                 server.kill().await;
+                self.trap.release();
                 server.revive().await;
                 bench.disconnect();
-                progress(&mut worker, 1).await;
+                let goal = sent.min(bench.count("orders").await + 1);
+                worker.until("progress", async |_| bench.count("orders").await >= goal).await;
+                worker.terminate().await;
             }
-            (8, _) => {
-                let (rival, tokens) = (bench.rival(), "SELECT token FROM offtake_owners");
-                let old = bench.query(tokens).await;
-                let mut second = rival.spawn(&format!("{}; {START}", self.create), &[]);
-                second
-                    .until("the takeover", async |_| {
-                        bench.query(tokens).await.iter().all(|token| !old.contains(token))
-                    })
-                    .await;
-                progress(&mut second, 1).await;
-                second.kill().await;
+            _ => {
+                worker.kill().await;
+                self.trap.release();
             }
-            _ => {}
         }
-        worker.kill().await;
     }
 
     async fn audit(&self, total: u64) {
         let mut worker = self.bench.spawn(START, &[]);
         worker.until("the rest", async |_| self.bench.count("orders").await >= total).await;
-        worker.kill().await;
+        worker.terminate().await.success();
         self.bench.catch_up("").await.success();
         Audit::of(0..total, self.bench.order_ids().await).assert_exactly_once();
     }
@@ -88,9 +102,23 @@ async fn ordeal(connectors: [Value; 3], total: u64, publish: impl AsyncFn(Range<
     let mut subjects =
         join_all(services.map(|(service, config)| Subject::new(service, config))).await;
     for round in 0..ROUNDS {
-        let share = round * total / ROUNDS..(round + 1) * total / ROUNDS;
-        publish(share.clone()).await;
-        join_all(subjects.iter_mut().map(|subject| subject.suffer(round, share.clone()))).await;
+        let (first, end) = (round * total / ROUNDS, (round + 1) * total / ROUNDS);
+        let quarter = (end - first) / 4;
+        publish(first..end - quarter).await;
+        let mut workers = join_all(subjects.iter().map(|subject| subject.start(quarter))).await;
+        // The workers that are displaced run on until the round ends.
+        let rivals: Vec<_> = subjects.iter().map(|subject| subject.bench.rival()).collect();
+        let mut displaced = Vec::new();
+        if round == SECOND_OWNER {
+            let pairs = subjects.iter().zip(&rivals);
+            displaced = workers;
+            workers = join_all(pairs.map(|(subject, rival)| subject.take_over(rival))).await;
+        }
+        subjects.iter().for_each(|subject| subject.trap.arm(Loss::in_round(round)));
+        publish(end - quarter..end).await;
+        let pairs = subjects.iter_mut().zip(workers);
+        join_all(pairs.map(|(subject, worker)| subject.strike(round, worker, end))).await;
+        drop(displaced);
     }
     join_all(subjects.iter().map(|subject| subject.audit(total))).await;
 }

@@ -7,9 +7,9 @@ use offtake_core::{
     Messages, Monitor, Parcel, Partition, Position, Record, Slot, Step, TaskContext,
 };
 use offtake_runtime::ConnectorPlan;
-use offtake_testkit::conformance::{self, ORDERS};
-use offtake_testkit::orders::{self, Audit};
-use offtake_testkit::{merged, until};
+use offtake_sql::Dialect;
+use offtake_testkit::conformance::{self, Flaw, Guarantee, Setup};
+use offtake_testkit::{merged, orders, until};
 use serde_json::{Value, json};
 
 use super::support::{Bench, ORDERS_TABLE};
@@ -22,14 +22,29 @@ on_each_database!("needs postgres and mariadb":
 
 async fn plan(bench: &Bench, more: Value) -> ConnectorPlan {
     bench.run(&format!("DROP TABLE IF EXISTS orders; {ORDERS_TABLE}")).await.success();
-    let config = json!({"destination.sql.url": bench.url, "destination.sql.table": "orders", "task.buffer.bytes": "200000"});
+    let config = json!({"destination.sql.url": bench.url, "destination.sql.table": "orders"});
     conformance::plan(&[offtake_database::SQL], &merged(config, more))
 }
 
 async fn conformance_holds_exactly_once(bench: Bench) {
-    for (seed, owners) in [(1, 1), (2, 2)] {
-        conformance::run(plan(&bench, json!({})).await, owners, seed).await;
-        Audit::of(ORDERS, bench.order_ids().await).assert_exactly_once();
+    let arrival = match bench.dialect() {
+        Dialect::Sqlite => "INTEGER",
+        Dialect::Postgres => "BIGSERIAL",
+        Dialect::MySql => "BIGINT AUTO_INCREMENT",
+    };
+    let create = format!(
+        "CREATE TABLE orders (id BIGINT, event TEXT, amount DOUBLE PRECISION CHECK (amount >= 0), arrival {arrival} PRIMARY KEY)"
+    );
+    for case in conformance::cases(&[Flaw::NegativeAmount, Flaw::TextAmount]) {
+        bench.query("DROP TABLE IF EXISTS orders").await;
+        bench.query(&create).await;
+        let config = json!({"destination.sql.url": bench.url, "destination.sql.table": "orders"});
+        let setup = Setup::new(&[offtake_database::SQL, offtake_file::FILE], config);
+        let read = async || {
+            let ids = bench.query("SELECT id FROM orders ORDER BY arrival").await;
+            ids.iter().map(|id| id.parse().unwrap()).collect::<Vec<u64>>()
+        };
+        case.check(setup, Guarantee::ExactlyOnce, read).await;
     }
 }
 

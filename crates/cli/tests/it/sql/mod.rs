@@ -36,3 +36,4 @@ mod lifecycle;
 mod relations;
 mod rows;
 mod support;
+pub mod trap;

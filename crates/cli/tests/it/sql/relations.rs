@@ -1,6 +1,7 @@
 //! Tables and views with Feldera's `connectors`.
 
 use offtake_sql::Dialect;
+use offtake_testkit::tripwire::{Loss, Tripwire};
 use regex::Regex;
 use serde_json::{Value, json};
 
@@ -197,28 +198,36 @@ async fn a_view_publishes_exactly_its_own_changes_whoever_makes_them() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs postgres and nats"]
 async fn a_change_that_commits_late_or_meets_a_kill_is_published_once() {
-    let (bench, target) = (Bench::shared("postgres").await, JetStream::shared().await);
+    let (bench, mut target) = (Bench::shared("postgres").await, JetStream::shared().await);
+    let (tripwire, url) = Tripwire::before_url(&target.url).await;
+    target.url = url;
     bench
         .catch_up(&format!(
-            "CREATE TABLE t (id INT); CREATE VIEW v {} AS SELECT id FROM t",
+            "CREATE TABLE t (id INT, kind TEXT DEFAULT 'order_placed'); CREATE VIEW v {} AS SELECT id, kind FROM t",
             published_to(&target)
         ))
         .await
         .success();
     let mut slow = bench.connect().await;
     slow.run_typed("BEGIN; INSERT INTO t VALUES (0)").await.unwrap();
-    bench.query("INSERT INTO t SELECT generate_series(1, 2999)").await;
-    for _ in 0..3 {
-        let goal = (target.count().await + 1).min(2999);
+    let insert = async |first: u64| {
+        let last = first + 499;
+        bench.query(&format!("INSERT INTO t SELECT generate_series({first}, {last})")).await;
+    };
+    for round in 0..3 {
+        insert(round * 1000 + 1).await;
+        let before = target.count().await;
         let mut worker = bench.spawn("START ALL PIPELINES", &[]);
-        worker.until("progress", async |_| target.count().await >= goal).await;
-        worker.kill().await;
+        worker.until("progress", async |_| target.count().await > before).await;
+        tripwire.arm(Loss::in_round(round));
+        insert(round * 1000 + 501).await;
+        tripwire.kill(worker).await;
     }
     bench.catch_up("").await.success();
     slow.run_typed("COMMIT").await.unwrap();
     bench.catch_up("").await.success();
-    let expected: Vec<_> =
-        (1..3000).chain([0]).map(|id| format!("{}\n", json!({"insert": {"id": id}}))).collect();
+    let change = |id: u64| format!("{}\n", json!({"insert": {"id": id, "kind": "order_placed"}}));
+    let expected: Vec<_> = (1..=3000).chain([0]).map(change).collect();
     assert_eq!(target.texts().await, expected);
 }
 

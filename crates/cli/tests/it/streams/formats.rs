@@ -76,7 +76,9 @@ async fn a_parquet_folder_is_whole_after_a_crash() {
     }))));
     let folder = sandbox.path("new/orders.parquet");
     stream.put_orders(0..2000).await;
-    let mut worker = sandbox.start(ALONE);
+    // No offset is saved, so the kill lands between a write and its commit.
+    sandbox.write("w.properties", "offset.flush.interval.ms=600000");
+    let mut worker = sandbox.start(&["w.properties", "c.json"]);
     worker.until("output", async |_| folder.read_dir().is_ok_and(|files| files.count() > 1)).await;
     worker.kill().await;
     let torn = sandbox.write("new/orders.parquet/.unfinished", "PAR1 and then the power failed");
@@ -86,7 +88,9 @@ async fn a_parquet_folder_is_whole_after_a_crash() {
     sandbox.catch_up(ALONE).await.failure(0, &["removed an unfinished write"]);
     let (types, rows) = read_parquet(&folder).await;
     assert_eq!(types, json!({"id": "int64", "amount": "double", "absent": "bool"}));
-    Audit::of(0..2100, ids(&rows)).assert_at_least_once();
+    let audit = Audit::of(0..2100, ids(&rows));
+    audit.assert_at_least_once();
+    assert!(audit.repeated > 0, "nothing was in flight at the kill");
     assert!(!torn.exists());
 }
 

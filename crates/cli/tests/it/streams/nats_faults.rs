@@ -5,6 +5,7 @@ use std::time::Duration;
 use offtake_testkit::orders::Audit;
 use offtake_testkit::process::NOWHERE;
 use offtake_testkit::services::Private;
+use offtake_testkit::tripwire::{Loss, Tripwire};
 use offtake_testkit::{conformance, merged};
 use serde_json::{Value, json};
 
@@ -106,7 +107,8 @@ async fn the_server_may_be_down_at_the_start_and_restart_mid_stream() {
     let (mut server, source) = (Private::start("nats").await, S2Stream::shared().await);
     let target = JetStream::on(server.address()).await;
     source.put_orders(0..3000).await;
-    let settings = json!({"errors.tolerance": "all", "destination.nats.publish_timeout_secs": 1});
+    let (tripwire, url) = Tripwire::before_url(&target.url).await;
+    let settings = json!({"destination.nats.url": url, "errors.tolerance": "all", "destination.nats.publish_timeout_secs": 1});
     let sandbox = s2_to_nats(&source, &target, bare(settings));
     server.kill().await;
     let mut worker = sandbox.start(ALONE);
@@ -114,10 +116,12 @@ async fn the_server_may_be_down_at_the_start_and_restart_mid_stream() {
     server.revive().await;
     worker.until("the first orders", async |_| seq_num(&sandbox).await > Some(0)).await;
 
-    server.freeze();
+    tripwire.arm(Loss::Write);
     source.put_orders(3000..6000).await;
+    tripwire.until_caught(&mut worker).await;
     let before = worker.stderr().len();
     server.kill().await;
+    tripwire.release();
     worker.until("the outage", async |it| it.stderr()[before..].contains("cannot connect")).await;
     server.revive().await;
     worker.until("the rest", async |_| seq_num(&sandbox).await == Some(6000)).await;

@@ -2,10 +2,13 @@
 
 use std::ops::Range;
 
-use offtake_testkit::conformance::{self, ORDERS};
+use async_nats::jetstream::stream::Config;
+use offtake_testkit::conformance::{self, Flaw, Guarantee, SIZE_LIMIT, Setup};
 use offtake_testkit::kinesis::Stream;
+use offtake_testkit::merged;
 use offtake_testkit::orders::Audit;
 use offtake_testkit::pubsub::{Message, Subscription};
+use offtake_testkit::tripwire::{Loss, Tripwire};
 use serde_json::{Value, json};
 
 use super::support::{JetStream, S2Stream, bare, rows, s2_to_nats, saboteur};
@@ -22,19 +25,23 @@ fn a_row_a_message(target: &JetStream) -> Value {
     })))
 }
 
-/// Kills the worker ten times, each as soon as it has stored something new.
+/// Kills the worker ten times, each when it has stored something new and has more in flight.
 async fn ten_kills(connector: Value, target: &JetStream, feed: impl AsyncFn(Range<u64>)) {
-    let sandbox = with_connector(&connector);
+    let (tripwire, url) = Tripwire::before_url(&target.url).await;
+    let sandbox = with_connector(&merged(connector, json!({"destination.nats.url": url})));
     for round in 0..10 {
-        feed(round * SHARE..(round + 1) * SHARE).await;
+        let [first, middle, end] = [0, SHARE / 2, SHARE].map(|id| round * SHARE + id);
+        feed(first..middle).await;
         let before = target.count().await;
         let mut worker = sandbox.start(ALONE);
         worker.until("progress", async |_| target.count().await > before).await;
-        worker.kill().await;
+        tripwire.arm(Loss::in_round(round));
+        feed(middle..end).await;
+        tripwire.kill(worker).await;
     }
     let mut worker = sandbox.start(ALONE);
     worker.until("the rest", async |_| target.count().await >= TOTAL).await;
-    worker.kill().await;
+    worker.terminate().await.success();
     sandbox.catch_up(ALONE).await.success();
     let audit = Audit::of(0..TOTAL, target.order_ids().await);
     assert_eq!((audit.lost, audit.repeated), (0, 0));
@@ -129,7 +136,7 @@ async fn equal_payloads_of_other_records_shards_tasks_and_connectors_are_all_kep
         kinesis.put(&key.to_string(), b"{}").await;
         pubsub.publish(vec![Message::new(b"{}", &[])]).await;
     }
-    let named = |name| offtake_testkit::merged(a_row_a_message(&target), json!({"name": name}));
+    let named = |name| merged(a_row_a_message(&target), json!({"name": name}));
     let connectors = [
         kinesis.connector(named("a")),
         kinesis.connector(named("b")),
@@ -146,19 +153,30 @@ async fn equal_payloads_of_other_records_shards_tasks_and_connectors_are_all_kep
     assert_eq!(target.texts().await, ["{}\n"; 120]);
 }
 
+async fn nats_conforms(guarantee: Guarantee, settings: Value) {
+    for case in conformance::cases(&[Flaw::TooLarge]) {
+        let limits = Config { max_message_size: SIZE_LIMIT as i32, ..Config::default() };
+        let target = JetStream::limited(limits).await;
+        let config = target.destination(settings.clone());
+        let mut setup = Setup::new(&[offtake_nats::NATS, offtake_file::FILE], config);
+        if settings["input.format"].is_string() {
+            setup.config["output.value.field"] = Value::Null;
+        }
+        case.check(setup, guarantee, async || target.order_ids().await).await;
+    }
+}
+
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs nats"]
-async fn nats_conforms_exactly_once_at_a_record_a_message_and_loses_nothing_packed() {
-    for (seed, owners, is_packed) in [(1, 1, false), (2, 2, false), (3, 2, true)] {
-        let target = JetStream::shared().await;
-        let mut config = target.destination(json!({}));
-        if is_packed {
-            config = rows(config);
-            config["output.format.update_format"] = "raw".into();
-            config["output.value.field"] = Value::Null;
-        }
-        conformance::run(conformance::plan(&[offtake_nats::NATS], &config), owners, seed).await;
-        let audit = Audit::of(ORDERS, target.order_ids().await);
-        if is_packed { audit.assert_at_least_once() } else { audit.assert_exactly_once() }
-    }
+async fn nats_conforms_exactly_once_at_a_record_a_message() {
+    // Told of a higher limit than the stream's, the worker leaves the refusing to the server.
+    let settings = json!({"destination.nats.max_message_size": "100000"});
+    nats_conforms(Guarantee::ExactlyOnce, settings).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs nats"]
+async fn nats_conforms_with_rows_packed_into_messages() {
+    let settings = rows(json!({"output.format.update_format": "raw"}));
+    nats_conforms(Guarantee::AtLeastOnce, settings).await;
 }

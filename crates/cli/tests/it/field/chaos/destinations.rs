@@ -1,15 +1,19 @@
-//! Each destination, behind a relay if it has a connection, and what it promises.
+//! Each destination, behind a relay if it has a connection, with what it refuses and promises.
 
 use std::path::PathBuf;
 use std::sync::Mutex;
 
+use async_nats::jetstream::stream::Config;
 use mysql_async::prelude::Queryable;
+use offtake_testkit::conformance::{Flaw, SIZE_LIMIT};
 use offtake_testkit::kafka::Topic;
 use offtake_testkit::process::{Exit, Process, Sandbox};
 use offtake_testkit::tcp::Relay;
+use offtake_testkit::tripwire::Tripwire;
 use offtake_testkit::{orders, services, unique};
 use serde_json::{Value, json};
 
+use crate::sql::trap::Trap;
 use crate::streams::support::JetStream;
 
 pub const DESTINATIONS: [&str; 8] =
@@ -41,6 +45,8 @@ enum Store {
 pub struct Destination {
     store: Store,
     pub relay: Option<Relay>,
+    /// A file and stdout have none.
+    pub trap: Option<Trap>,
     pub settings: Value,
     /// Lines for the worker's properties.
     pub worker: String,
@@ -48,13 +54,22 @@ pub struct Destination {
 
 impl Destination {
     pub async fn create(name: &str, sandbox: &Sandbox) -> Self {
-        let plain = |store, settings| Self { store, relay: None, settings, worker: String::new() };
+        let plain = |store, settings| Self {
+            store,
+            relay: None,
+            trap: None,
+            settings,
+            worker: String::new(),
+        };
         match name {
             "kafka" | "kafka-exactly-once" => {
-                let topic = Topic::shared(1).await;
-                let relay = Relay::before_kafka(&topic.servers).await;
+                let (servers, limit) = (services::address("kafka"), SIZE_LIMIT.to_string());
+                let rules = [("max.message.bytes", limit.as_str())];
+                let topic = Topic::create(&servers, &unique("topic"), 1, &rules).await;
+                let relay = Relay::before_kafka(&servers).await;
+                let tripwire = Tripwire::before_kafka(&relay.address).await;
                 let is_transactional = name != "kafka";
-                let mut worker = format!("bootstrap.servers={}\n", relay.address);
+                let mut worker = format!("bootstrap.servers={}\n", tripwire.address);
                 if is_transactional {
                     worker += &format!(
                         "exactly.once.source.support=enabled\ngroup.id={0}\noffset.storage.topic={0}\n\
@@ -66,15 +81,22 @@ impl Destination {
                 Self {
                     store: Store::Kafka { topic, is_transactional },
                     relay: Some(relay),
+                    trap: Some(Trap::Wire(tripwire)),
                     settings,
                     worker,
                 }
             }
             "nats" => {
-                let stream = JetStream::shared().await;
+                let limits = Config { max_message_size: SIZE_LIMIT as i32, ..Config::default() };
+                let stream = JetStream::limited(limits).await;
                 let (relay, url) = relayed(&stream.url).await;
+                let (tripwire, url) = Tripwire::before_url(&url).await;
                 let settings = stream.destination(json!({"destination.nats.url": url}));
-                Self { relay, ..plain(Store::Nats(stream), settings) }
+                Self {
+                    relay,
+                    trap: Some(Trap::Wire(tripwire)),
+                    ..plain(Store::Nats(stream), settings)
+                }
             }
             "postgres" | "mariadb" | "sqlite" => {
                 let url = match name {
@@ -83,13 +105,15 @@ impl Destination {
                 };
                 let name = unique("orders");
                 // With no key, a repeat shows as a second row.
-                query(&url, &format!("CREATE TABLE {name} (id BIGINT)")).await;
+                let columns = "id BIGINT, event TEXT, amount DOUBLE PRECISION CHECK (amount >= 0)";
+                query(&url, &format!("CREATE TABLE {name} ({columns})")).await;
                 let (relay, relayed_url) = relayed(&url).await;
+                let (trap, relayed_url) = Trap::before(&relayed_url, &name).await;
                 let settings = json!({
                     "name": name, "destination.type": "sql", "destination.sql.url": relayed_url,
-                    "destination.sql.table": name, "destination.sql.new.fields": "ignore",
+                    "destination.sql.table": name,
                 });
-                Self { relay, ..plain(Store::Table { url, name }, settings) }
+                Self { relay, trap: Some(trap), ..plain(Store::Table { url, name }, settings) }
             }
             "file" => plain(
                 Store::File(sandbox.path("out")),
@@ -97,6 +121,14 @@ impl Destination {
             ),
             "stdout" => plain(Store::Stdout(Mutex::default()), json!({})),
             _ => panic!("{name} is not one of {DESTINATIONS:?}"),
+        }
+    }
+
+    pub fn refuses(&self) -> Flaw {
+        match self.store {
+            Store::Kafka { .. } | Store::Nats(_) => Flaw::TooLarge,
+            Store::Table { .. } => Flaw::NegativeAmount,
+            Store::File(_) | Store::Stdout(_) => Flaw::NotJson,
         }
     }
 
@@ -124,7 +156,10 @@ impl Destination {
 
     /// Takes what a worker left behind. No task of it may have failed for good.
     pub fn collect(&self, exit: Exit) {
-        let has_failed = |line: &str| line.contains("ERROR") && !line.contains("graceful.timeout");
+        // A database's reason for refusing a row may hold the word too.
+        let is_expected =
+            |line: &str| line.contains("graceful.timeout") || line.contains("skipped a bad record");
+        let has_failed = |line: &str| line.contains("ERROR") && !is_expected(line);
         assert!(!exit.stderr.lines().any(has_failed), "{}", exit.stderr);
         if let Store::Stdout(printed) = &self.store {
             // A kill may tear the last line, which then was not committed.

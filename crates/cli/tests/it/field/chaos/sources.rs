@@ -4,9 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use offtake_testkit::conformance::Refusals;
 use offtake_testkit::kinesis::Stream;
 use offtake_testkit::kinesis_proxy::{Action, KinesisProxy};
-use offtake_testkit::pubsub::fake::FakeSubscription;
+use offtake_testkit::orders;
+use offtake_testkit::pubsub::Message;
+use offtake_testkit::pubsub::fake::{Answer, FakeSubscription};
 use offtake_testkit::tcp::Relay;
 use serde_json::{Value, json};
 
@@ -71,11 +74,40 @@ impl Source {
         matches!(self.service, Service::PubSub(_))
     }
 
-    pub async fn put(&self, ids: Range<u64>) {
+    pub async fn put(&self, ids: Range<u64>, refusals: &Refusals) {
+        let mut next = ids.start;
+        for flawed in refusals.ids().filter(|id| ids.contains(id)) {
+            self.put_orders(next..flawed).await;
+            self.put_one(&orders::key(flawed), &refusals.payload(flawed)).await;
+            next = flawed + 1;
+        }
+        self.put_orders(next..ids.end).await;
+    }
+
+    async fn put_orders(&self, ids: Range<u64>) {
         match &self.service {
             Service::Kinesis { stream, .. } => stream.put_orders(ids).await,
             Service::PubSub(fake) => fake.publish_orders(ids),
             Service::S2(stream) => stream.put_orders(ids).await,
+        }
+    }
+
+    async fn put_one(&self, key: &str, payload: &[u8]) {
+        match &self.service {
+            Service::Kinesis { stream, .. } => _ = stream.put(key, payload).await,
+            Service::PubSub(fake) => {
+                let message = Message::new(payload, &[("key", key)]);
+                fake.publish([Message { ordering_key: key.into(), ..message }]);
+            }
+            Service::S2(stream) => stream.put(&[payload]).await,
+        }
+    }
+
+    /// Has a queue leave acknowledgements unanswered.
+    pub fn hold_acks(&self, is_on: bool) {
+        if let Service::PubSub(fake) = &self.service {
+            let answer = move |_: &[String]| if is_on { Answer::Hang } else { Answer::Accept };
+            fake.state().on_ack = Some(Box::new(answer));
         }
     }
 
