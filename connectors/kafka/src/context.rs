@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use offtake_core::lock;
@@ -13,16 +14,25 @@ use serde::Deserialize;
 
 use crate::security::msk::msk_iam_tokens;
 
+pub const STATISTICS_INTERVAL: Duration = Duration::from_millis(500);
+
 pub struct Context<S = ()> {
     pub state: S,
     last_error: Mutex<Option<String>>,
     last_heard: Mutex<Option<Instant>>,
+    is_joining: AtomicBool,
 }
 
 /// The part of librdkafka's statistics that is used.
 #[derive(Deserialize)]
 struct Statistics {
     brokers: BTreeMap<String, BrokerStatistics>,
+    cgrp: Option<GroupStatistics>,
+}
+
+#[derive(Deserialize)]
+struct GroupStatistics {
+    join_state: String,
 }
 
 #[derive(Deserialize)]
@@ -39,7 +49,8 @@ impl Default for Context {
 
 impl<S> Context<S> {
     pub fn with(state: S) -> Self {
-        Self { state, last_error: Mutex::default(), last_heard: Mutex::default() }
+        let (last_error, last_heard, is_joining) = Default::default();
+        Self { state, last_error, last_heard, is_joining }
     }
 
     /// Why a connection last failed. A call that then times out cannot say.
@@ -51,6 +62,11 @@ impl<S> Context<S> {
     pub fn last_heard(&self) -> Option<Instant> {
         *lock(&self.last_heard)
     }
+
+    /// Whether a consumer is in the middle of a rebalance. This too needs `statistics.interval.ms`.
+    pub fn is_joining(&self) -> bool {
+        self.is_joining.load(Ordering::Relaxed)
+    }
 }
 
 impl<S: Send + Sync> ClientContext for Context<S> {
@@ -61,7 +77,9 @@ impl<S: Send + Sync> ClientContext for Context<S> {
     }
 
     fn stats_raw(&self, json: &[u8]) {
-        let Ok(Statistics { brokers }) = serde_json::from_slice(json) else { return };
+        let Ok(Statistics { brokers, cgrp }) = serde_json::from_slice(json) else { return };
+        let is_joining = cgrp.is_some_and(|group| group.join_state != "steady");
+        self.is_joining.store(is_joining, Ordering::Relaxed);
         let idle = brokers.values().filter_map(|broker| u64::try_from(broker.rxidle).ok()).min();
         let heard = idle.and_then(|idle| Instant::now().checked_sub(Duration::from_micros(idle)));
         let mut last_heard = lock(&self.last_heard);

@@ -264,14 +264,19 @@ impl Current {
     /// Aborts the transaction, and then acts on every batch that was in flight.
     async fn abort_for(&mut self, refused: Report) -> Result<()> {
         let failure = self.writer.producer.transaction_failure().await?;
-        self.abort(&self.writer.topic_of(&refused)).await?;
+        let abort = self.abort(&self.writer.topic_of(&refused)).await;
+        // A transaction that may not write a topic never began at the broker, which then refuses
+        // the abort too. The missing right is what the operator needs to hear.
+        if failure != Some(Code::TopicAuthorizationFailed) {
+            abort.clone()?;
+        }
         let mut reports = vec![refused];
         while let Some(report) = self.writer.next_report().await {
             reports.push(report);
         }
         let is_gap = failure == Some(Code::OutOfOrderSequenceNumber) && self.may_have_gap;
         self.may_have_gap = reports.iter().any(Report::is_refusal);
-        if !self.may_have_gap && !is_gap {
+        if abort.is_err() || !(self.may_have_gap || is_gap) {
             let failed = reports.iter().filter(|report| report.cause().is_some());
             return Err(aborted(failure, failed.map(|one| self.writer.topic_of(one)).collect()));
         }
@@ -343,7 +348,7 @@ enum Sent {
 
 /// For a transaction that failed though no batch was refused.
 fn aborted(failure: Option<Code>, topics: BTreeSet<Arc<str>>) -> Error {
-    let topics = Vec::from_iter(topics).join(" and on topic ");
+    let topics = Vec::from_iter(topics).join(" and Write on topic ");
     match failure {
         Some(Code::TopicAuthorizationFailed) => {
             Error::fatal(format!("grant this connector's producer Write on topic {topics}"))

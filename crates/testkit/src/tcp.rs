@@ -90,7 +90,8 @@ async fn carry(
     loop {
         let length = from.read(&mut buffer).await?;
         let bytes = &mut buffer[..length];
-        if let Some([old, new]) = &swap
+        // One read may hold several replies, and a client that learnt the real address would keep it.
+        while let Some([old, new]) = &swap
             && let Some(at) = bytes.windows(old.len()).position(|window| window == old)
         {
             bytes[at..at + new.len()].copy_from_slice(new);

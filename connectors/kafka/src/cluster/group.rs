@@ -17,7 +17,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use tokio::sync::{Notify, SetOnce};
 
 use super::session::{Lapse, Session, SessionState};
-use crate::context::Context;
+use crate::context::{Context, STATISTICS_INTERVAL};
 use crate::internal::{Connection, keys};
 use crate::settings::ClientSettings;
 
@@ -73,7 +73,7 @@ impl Group {
             (worker.millis(&keys::SESSION_TIMEOUT), worker.millis(&keys::HEARTBEAT));
         let longest_stall = session.saturating_sub(heartbeat).max(session / 2);
         let shared = Arc::new(Shared {
-            session: Mutex::new(Session::new(longest_stall, Instant::now())),
+            session: Mutex::new(Session::new(session, longest_stall, Instant::now())),
             changed: Notify::new(),
             is_leaving: AtomicBool::new(false),
             has_left: SetOnce::new(),
@@ -92,6 +92,7 @@ impl Group {
             worker.millis(&keys::REBALANCE_TIMEOUT).max(session).as_millis(),
         );
         settings.set("auto.offset.reset", "latest");
+        settings.set("statistics.interval.ms", STATISTICS_INTERVAL.as_millis());
         let poller = Poller {
             consumer: settings.create(Context::with(Rebalances(shared.clone())))?,
             shared: shared.clone(),
@@ -169,6 +170,10 @@ impl Poller {
         }
         self.is_subscribed = self.is_subscribed || self.consumer.subscribe(&[&self.topic]).is_ok();
         let error = self.consumer.poll(POLL).and_then(Result::err);
+        let is_joining = self.consumer.context().is_joining();
+        if lock(&self.shared.session).note_joining(is_joining, Instant::now()) {
+            tracing::warn!("this worker's session with its group has expired during a rebalance");
+        }
         let has_session = lock(&self.shared.session).state(Instant::now()) == SessionState::Live;
         match error {
             _ if has_session => self.monitor.recovered(SUBJECT),

@@ -32,13 +32,23 @@ pub struct Session {
     slots: Option<BTreeSet<i32>>,
     lapse: Option<Lapse>,
     last_poll: Instant,
+    /// When the rebalance that is under way began.
+    joining_since: Option<Instant>,
+    timeout: Duration,
     /// A stall this long may have cost the session, before librdkafka has had a chance to notice.
     longest_stall: Duration,
 }
 
 impl Session {
-    pub fn new(longest_stall: Duration, now: Instant) -> Self {
-        Self { slots: None, lapse: None, last_poll: now, longest_stall }
+    pub fn new(timeout: Duration, longest_stall: Duration, now: Instant) -> Self {
+        Self {
+            slots: None,
+            lapse: None,
+            last_poll: now,
+            joining_since: None,
+            timeout,
+            longest_stall,
+        }
     }
 
     pub fn state(&self, now: Instant) -> SessionState {
@@ -56,6 +66,7 @@ impl Session {
 
     pub fn assign(&mut self, slots: BTreeSet<i32>) {
         self.slots = Some(slots);
+        self.joining_since = None;
     }
 
     pub fn revoke(&mut self, revoked: impl Iterator<Item = i32>) {
@@ -79,6 +90,20 @@ impl Session {
         }
         self.last_poll = now;
         was_stalled
+    }
+
+    /// librdkafka watches the session only between rebalances, so one that outlasts it must be
+    /// noticed here. Returns whether the session has just expired.
+    pub fn note_joining(&mut self, is_joining: bool, now: Instant) -> bool {
+        if !is_joining || self.slots.is_none() {
+            self.joining_since = None;
+            return false;
+        }
+        let has_expired = now - *self.joining_since.get_or_insert(now) >= self.timeout;
+        if has_expired {
+            self.expire(now);
+        }
+        has_expired
     }
 
     /// Ends `lapse`, unless another has followed it. The caller has joined again since, and has then
@@ -108,7 +133,8 @@ mod tests {
     /// A live session, and the time at each second from its start.
     fn live(longest_stall: u64) -> (Session, impl Fn(u64) -> Instant) {
         let start = Instant::now();
-        let mut session = Session::new(Duration::from_secs(longest_stall), start);
+        let mut session =
+            Session::new(Duration::from_secs(10), Duration::from_secs(longest_stall), start);
         session.assign([0].into());
         (session, move |seconds| start + Duration::from_secs(seconds))
     }
@@ -131,6 +157,16 @@ mod tests {
         assert_eq!([30, 31].map(|second| session.state(at(second))), [InDoubt, Lost]);
         session.settle(second);
         assert_eq!(session.state(at(32)), Live);
+    }
+
+    #[test]
+    fn a_rebalance_that_outlasts_the_session_puts_it_in_doubt() {
+        let (mut session, at) = live(1000);
+        let polls = [(true, 1), (false, 9), (true, 10), (true, 19), (true, 20), (true, 21)];
+        let expiries =
+            polls.map(|(is_joining, second)| session.note_joining(is_joining, at(second)));
+        assert_eq!(expiries, [false, false, false, false, true, false]);
+        assert_eq!(session.state(at(21)), InDoubt);
     }
 
     #[test]

@@ -11,10 +11,9 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use tokio::sync::watch;
 
 use super::connection::{Connection, InternalTopic, Right, TIMEOUT, cannot_reach};
-use crate::context::Context;
+use crate::context::{Context, STATISTICS_INTERVAL};
 
 const POLL: Duration = Duration::from_millis(200);
-const STATISTICS_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Entry<'a> {
     pub key: &'a [u8],
