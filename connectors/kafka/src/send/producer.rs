@@ -26,6 +26,9 @@ const SUBJECT: &str = "kafka";
 /// How long Kafka may leave a call unanswered before the task's status says so.
 const STALL: Duration = Duration::from_secs(10);
 const ABORT_PATIENCE: Duration = Duration::from_secs(2);
+/// An abort drops what is queued and then waits for the rest. A message that librdkafka queues again
+/// in between is dropped only by the next attempt, so each attempt is short.
+const ABORT_ATTEMPT: Duration = Duration::from_millis(50);
 const METADATA_BACKOFF: (Duration, Duration) = (Duration::from_millis(10), Duration::from_secs(1));
 
 pub type Client = ThreadedProducer<Callbacks>;
@@ -230,13 +233,14 @@ impl Producer {
     /// Takes a transaction through one phase. A call that merely timed out is repeated, because only
     /// that can tell how a commit went.
     pub async fn transact(&self, phase: Phase) -> Result<()> {
-        let monitor = &self.client.context().monitor;
+        let (monitor, began) = (&self.client.context().monitor, Instant::now());
+        let mut reported_at = None;
         loop {
             let call = move |client: &Client| match phase {
                 Phase::Init => client.init_transactions(STALL),
                 Phase::Begin => client.begin_transaction(),
                 Phase::Commit => commit(client),
-                Phase::Abort => client.abort_transaction(ABORT_PATIENCE),
+                Phase::Abort => client.abort_transaction(ABORT_ATTEMPT),
             };
             match self.blocking(call).await? {
                 Ok(()) => break,
@@ -244,8 +248,10 @@ impl Producer {
                     let failed = || transaction_error(cause.code(), &cause.to_string());
                     return Err(self.fatal_error().unwrap_or_else(failed));
                 }
+                Err(_) if reported_at.unwrap_or(began).elapsed() < STALL => {}
                 Err(_) => {
                     monitor.retrying("transaction", format!("{phase:?} has no answer from Kafka"));
+                    reported_at = Some(Instant::now());
                 }
             }
         }
@@ -262,7 +268,7 @@ impl Producer {
 
     /// If this fails, the next owner's start or the broker's timeout aborts it.
     pub async fn abort_if_open(&self) {
-        let _ = self.blocking(|client| client.abort_transaction(ABORT_PATIENCE)).await;
+        let _ = tokio::time::timeout(ABORT_PATIENCE, self.transact(Phase::Abort)).await;
     }
 
     /// What has put this client out of use for good, if anything has.

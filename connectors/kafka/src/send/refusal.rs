@@ -34,7 +34,7 @@ impl Refusal {
 pub fn explain(topic: &str, code: Code) -> String {
     let advice = match code {
         Code::MessageSizeTooLarge => {
-            "; raise producer.override.max.request.size and the topic's max.message.bytes"
+            "; raise the topic's max.message.bytes or producer.override.max.request.size, whichever is lower"
         }
         Code::MessageBatchTooLarge => "; raise the topic's segment.bytes",
         Code::InvalidTimestamp => {
@@ -42,7 +42,12 @@ pub fn explain(topic: &str, code: Code) -> String {
         }
         Code::InvalidRecord => "; if the topic is compacted, every message needs a key",
         Code::UnknownTopicOrPartition | Code::UnknownTopic => "; create the topic",
-        Code::UnknownPartition => "; lower kafka.partition.count, or add partitions to the topic",
+        Code::UnknownPartition => {
+            "; add partitions to the topic, or lower kafka.partition.count if the connector has it"
+        }
+        Code::MessageTimedOut => {
+            "; check the brokers, or raise the producer's delivery.timeout.ms or transaction.timeout.ms"
+        }
         Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed => {
             "; grant this client Write on the topic"
         }

@@ -284,3 +284,23 @@ async fn batches_shrink_to_the_limit_of_a_routed_topic() {
 async fn a_transactions_batches_stay_full_after_one_that_was_merely_too_large() {
     fills_batches_for_a_routed_topic(Mode::Transactions).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs kafka"]
+async fn refusals_on_several_partitions_leave_no_abort_waiting() {
+    let is_large = |id| id % 20 == 0;
+    let shard =
+        Shard::of(400, |id, record| pad(id, record, if id % 20 == 0 { 3000 } else { 100 })).await;
+    let limit = [("max.message.bytes", "2000")];
+    let topic = Topic::create(&services::address("kafka"), &unique("topic"), 3, &limit).await;
+    let sandbox =
+        with_kafka(shard.connector(400, tolerant()), &topic, &Mode::Transactions.worker(&topic));
+    let exit = sandbox.catch_up(TO_KAFKA).await.success();
+    assert!(!exit.stderr.contains("has no answer"), "{}", exit.stderr);
+
+    let (bad, good): (Vec<_>, Vec<_>) = (0..400).partition(|id| is_large(*id));
+    let mut delivered = topic.order_ids().await;
+    delivered.sort_unstable();
+    assert_ids("the topic", delivered, &good);
+    assert_ids("the dead letters", dead_letters(&sandbox), &bad);
+}
