@@ -27,7 +27,7 @@ pub const SUBJECT: &str = "task";
 /// How long the last commit and the last acknowledgements may each take.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The part of the budget that may await a plain producer, and the least that it comes to.
-const READ_AHEAD_SHARE: usize = 32;
+const READ_AHEAD_SHARE: usize = 16;
 const LEAST_READ_AHEAD: usize = 8 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -169,18 +169,25 @@ impl Producer {
         batch: Batch<'a, impl Iterator<Item = (&'a Parcel, &'a Message)>>,
         flight: &Arc<Flight>,
     ) -> Result<(), Code> {
+        // A partition's messages lie far apart in memory. A loop that does nothing but look them up
+        // has its cache misses overlap, where one that also sends would wait for each.
+        let mut messages = Vec::with_capacity(batch.messages.size_hint().0);
         for (parcel, message) in batch.messages {
             let mut headers = headers_of(parcel, message).peekable();
             let headers = headers.peek().is_some().then(|| {
                 let add = |all: OwnedHeaders, (key, value)| all.insert(Header { key, value });
                 headers.fold(OwnedHeaders::new(), add)
             });
+            let (key, payload) = (parcel.messages.key(message), parcel.messages.value(message));
+            messages.push((key, payload, message.timestamp, headers));
+        }
+        for (key, payload, timestamp, headers) in messages {
             let record = BaseRecord {
                 topic: batch.topic,
                 partition: Some(batch.lane.partition as i32),
-                key: parcel.messages.key(message),
-                payload: parcel.messages.value(message),
-                timestamp: message.timestamp,
+                key,
+                payload,
+                timestamp,
                 headers,
                 delivery_opaque: flight.clone(),
             };
