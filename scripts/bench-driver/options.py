@@ -45,7 +45,7 @@ def parse() -> argparse.Namespace:
     add("--results", type=Path, metavar="FILE", help="where samples are saved (target/bench/full.json or quick.json)")
     add("--resume", action="store_true", help="make only the runs that the saved results lack")
     add("--runs", type=count, metavar="N", help="runs for each main figure (3, or 1 with --only)")
-    add("--tasks", type=tasks, default=1, metavar="N", help="Offtake's tasks (1); `best` searches as for the JVM")
+    add("--tasks", type=tasks, default=1, metavar="N", help="Offtake's tasks near the broker (1), or `best`")
     add("--set", type=setting, action="append", default=[], metavar="KEY=VALUE", help="set in Offtake's connector")
     add("--needs", action="store_true", help=argparse.SUPPRESS)
     add = parser.add_argument_group("with --only").add_argument

@@ -87,7 +87,10 @@ class Plan:
             self.drain(row_name(EXACTLY_ONCE, distance), self.offtake(exactly_once=True), run, turn)
 
     def our_tasks(self, distance: Distance) -> int:
-        return self.choices.tasks or self.best_tasks(OFFTAKE, self.offtake(), distance)[0]
+        # Far from the broker a task waits on round trips, so there both workers get the same search.
+        if self.choices.tasks and distance != FAR_BROKER:
+            return self.choices.tasks
+        return self.best_tasks(OFFTAKE, self.offtake(), distance)[0]
 
     def best_tasks(self, name: str, worker: Worker, distance: Distance) -> list[int]:
         """The count with the most records a second, and then any other that costs clearly less CPU."""
