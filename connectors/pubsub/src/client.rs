@@ -24,6 +24,11 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const LARGEST_REPLY: usize = 64 << 20;
 /// An exactly-once subscription lists every id that it refuses in the reply's trailers.
 const LARGEST_TRAILERS: u32 = 4 << 20;
+/// A stream brings at most this much each round trip. It is also how much may wait unread, with its
+/// deadlines running, while the destination is slow, so it is no larger than distance calls for.
+const STREAM_WINDOW: u32 = 4 << 20;
+/// Streams that wait unread must leave room for the answers to other calls.
+const CONNECTION_WINDOW: u32 = 1 << 30;
 
 const STREAMING_PULL: &str = "/google.pubsub.v1.Subscriber/StreamingPull";
 const ACKNOWLEDGE: &str = "/google.pubsub.v1.Subscriber/Acknowledge";
@@ -48,6 +53,8 @@ impl Client {
         let endpoint = built
             .map_err(|error| Error::fatal(format!("cannot use cps.endpoint: {}", causes(&error))))?
             .connect_timeout(TIMEOUT)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
             .http2_max_header_list_size(LARGEST_TRAILERS);
         let channel = Mutex::new(endpoint.connect_lazy());
         Ok(Self { subscription: subscription.to_owned(), endpoint, channel, credentials })
