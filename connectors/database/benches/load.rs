@@ -14,11 +14,11 @@ use bytes::Bytes;
 use offtake_core::config::{Config, Problems};
 use offtake_core::shape::Shape;
 use offtake_core::{
-    Batch, Checkpoint, Fields, MemoryStore, Outlet, Partition, Position, Record, Result, Slot,
-    Source, SourceContext, SourcePlan, SourcePlugin,
+    Batch, BatchSender, Checkpoint, Fields, OffsetKey, Partition, Position, Record, Result, Source,
+    SourceContext, SourcePlan, SourcePlugin,
 };
 use offtake_database::{Address, Database, SQL};
-use offtake_runtime::{Planner, Plugins, Task, TaskOptions};
+use offtake_runtime::{Origin, Planner, Plugins, Task, TaskOptions};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -59,10 +59,10 @@ impl SourcePlan for Orders {
 
 #[async_trait]
 impl Source for Orders {
-    async fn read(&mut self, outlet: Outlet) -> Result<()> {
+    async fn read(&mut self, sender: BatchSender) -> Result<()> {
         let (stream, offset_field) = ("orders".into(), "next".into());
         let partition = Arc::new(Partition {
-            slot: Slot::Task(0),
+            slot: OffsetKey::Task(0),
             stream,
             id: String::new(),
             offset_field,
@@ -72,9 +72,9 @@ impl Source for Orders {
             let record = |id: usize| Record::new(PAYLOADS[id].clone(), Position::Index(id as u64));
             let records: Vec<_> = (first..first + BATCH).map(record).collect();
             let offset = Some(partition.offset_after(&records[BATCH - 1].position));
-            let permit = outlet.budget.reserve(records.iter().map(Record::weight).sum()).await;
+            let permit = sender.budget.reserve(records.iter().map(Record::weight).sum()).await;
             let checkpoint = Checkpoint { offset, notes: Fields::new() };
-            outlet.send(Batch {
+            sender.send(Batch {
                 partition: partition.clone(),
                 records,
                 checkpoint,
@@ -96,11 +96,15 @@ async fn load_by_task(url: &str) {
         ("destination.sql.table", "bench_orders"),
     ]);
     let (worker, mut problems) = (Config::default(), Problems::default());
-    let planner =
-        Planner::new(Plugins { sources: &[ORDERS], destinations: &[SQL] }, &worker, &mut problems);
-    let plan = planner.plan(&config, &mut problems).unwrap_or_else(|| panic!("{problems}"));
-    let options = TaskOptions::new(&worker, Arc::new(MemoryStore::default()));
-    Task::spawn(Arc::new(plan), 0, options, false).ended().await.unwrap();
+    let planner = Planner::new(
+        Plugins { sources: &[ORDERS], destinations: &[SQL], more_worker_keys: &[] },
+        &worker,
+        &mut problems,
+    );
+    let plan =
+        planner.plan(&config, Origin::Local, &mut problems).unwrap_or_else(|| panic!("{problems}"));
+    let store = plan.destination.own_store().unwrap();
+    Task::spawn(Arc::new(plan), 0, store, TaskOptions::new(&worker)).ended().await.unwrap();
 }
 
 async fn load_natively(address: &Address, csv: &Path) {

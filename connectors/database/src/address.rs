@@ -144,7 +144,8 @@ impl Server {
             };
             let unusable =
                 |cause: &str| Error::fatal(format!("the CA file {} {cause}", path.display()));
-            let text = config::text::read(&path).map_err(|cause| unusable(&cause))?;
+            let bytes = config::text::read_bytes(&path).map_err(|cause| unusable(&cause))?;
+            let text = config::text::decode_pem(&bytes);
             let found: Vec<_> = CertificateDer::pem_slice_iter(text.as_bytes()).flatten().collect();
             if found.is_empty() {
                 Err(unusable("holds no PEM certificate"))

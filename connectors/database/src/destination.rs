@@ -7,22 +7,22 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use offtake_core::{
-    BadRecords, Cut, Destination, Error, ErrorKind, Framing, Offsets, Receipt, Result, Shortfall,
-    Slot, Step, TaskContext, settled,
+    BadRecords, Cut, Destination, Error, ErrorKind, Framing, OffsetKey, Offsets, PartialFailure,
+    Receipt, Result, Step, TaskContext, lock, settled,
 };
 use offtake_sql::{Decoder, Fault, Mapper, NewFields, OnDuplicate, is_usable_name};
 use tokio::task::JoinHandle;
 
 use crate::ledger::{now, random};
-use crate::plan::Settings;
+use crate::settings::{OnNewField, OnViolation, Settings};
 use crate::slice::{Slice, Unit};
 use crate::writer::Writer;
 use crate::{Database, Incident, Ledger, Progress};
 
 const PRUNE_EVERY: Duration = Duration::from_secs(60);
 /// Bounds what a flood of bad records or odd names writes to `offtake_errors`. The log has them all.
-const MOST_INCIDENTS: usize = 200;
-const MOST_COLUMNS: usize = 1000;
+const MAX_INCIDENTS: usize = 200;
+const MAX_COLUMNS: usize = 1000;
 
 pub struct TableDestination {
     settings: Arc<Settings>,
@@ -33,7 +33,7 @@ pub struct TableDestination {
     writer: Writer,
     token: i64,
     /// The ledger's offsets, as this task last read or wrote them.
-    progress: BTreeMap<Slot, Progress>,
+    progress: BTreeMap<OffsetKey, Progress>,
     /// How much of the current step is committed.
     delivered: Cut,
     /// For the next transaction to store.
@@ -61,7 +61,7 @@ impl TableDestination {
         task: TaskContext,
         framing: Framing,
     ) -> Result<Self> {
-        let mut database = settings.store.connect().await?;
+        let mut database = settings.store.connect_as(&task.connector).await?;
         let (mapper, writer) = bind(&mut database, &settings, &framing).await?;
         Ok(Self {
             settings,
@@ -89,7 +89,7 @@ impl TableDestination {
         let (task_id, token) = (self.task.task_id, self.token);
         let held = self.ledger().hold(task_id, token).await;
         if held.as_ref().is_err_and(|error| error.kind == ErrorKind::Fenced) {
-            self.settings.set_token(&self.task, None);
+            lock(&self.settings.tokens).remove(&self.task.instance());
         }
         held
     }
@@ -106,10 +106,10 @@ impl TableDestination {
         while let Some(mapping) = next {
             let slice = mapping.await?;
             if self.adopt(step, &slice.new_fields).await? {
-                next = self.map_from(step, slice.parcels.start);
+                next = self.map_from(step, slice.batches.start);
                 continue;
             }
-            next = self.map_from(step, slice.parcels.end);
+            next = self.map_from(step, slice.batches.end);
             self.load_slice(step, &slice).await?;
             tokio::task::spawn_blocking(move || drop(slice));
         }
@@ -127,8 +127,8 @@ impl TableDestination {
         let table = &mapper.table;
         let can_add =
             |name: &str| is_usable_name(name, table.dialect) && table.position(name).is_none();
-        if self.settings.new_fields == "add"
-            && table.columns.len() < MOST_COLUMNS
+        if self.settings.on_new_field == OnNewField::Add
+            && table.columns.len() < MAX_COLUMNS
             && let Some((name, seen)) = fields.iter().find(|(name, _)| can_add(name))
         {
             self.database.add_column(table, name, *seen).await?;
@@ -138,8 +138,8 @@ impl TableDestination {
             return Ok(true);
         }
         for name in fields.keys() {
-            if self.settings.new_fields != "ignore"
-                && self.reported_fields.len() < MOST_INCIDENTS
+            if self.settings.on_new_field != OnNewField::Ignore
+                && self.reported_fields.len() < MAX_INCIDENTS
                 && self.reported_fields.insert(name.clone())
             {
                 let message = format!(
@@ -164,7 +164,7 @@ impl TableDestination {
                     .and(Err(error));
             }
         }
-        self.load_units(step, slice, &slice.units, Cut { parcel: slice.parcels.end, record: 0 })
+        self.load_units(step, slice, &slice.units, Cut { parcel: slice.batches.end, record: 0 })
             .await
     }
 
@@ -215,14 +215,14 @@ impl TableDestination {
     }
 
     /// The offsets that move if everything before `cut` is committed.
-    fn advances(&self, step: &Step, cut: Cut) -> Vec<(Slot, Progress)> {
-        let advance = |(slot, change): (Slot, Option<_>)| {
+    fn advances(&self, step: &Step, cut: Cut) -> Vec<(OffsetKey, Progress)> {
+        let advance = |(slot, change): (OffsetKey, Option<_>)| {
             let previous = self.progress.get(&slot);
             let committed =
                 change.filter(|new| previous.is_none_or(|old| old.committed != *new))?;
-            let mut parcels = step.parcels.iter().filter(|parcel| parcel.partition.slot == slot);
-            let first = parcels.find_map(|parcel| {
-                Some(parcel.partition.offset_after(&parcel.records.first()?.position))
+            let mut batches = step.parcels.iter().filter(|batch| batch.partition.slot == slot);
+            let first = batches.find_map(|batch| {
+                Some(batch.partition.offset_after(&batch.records.first()?.position))
             });
             let earliest = first.or_else(|| previous?.earliest.clone());
             Some((slot, Progress { committed, earliest, stamp: random() }))
@@ -236,7 +236,7 @@ impl TableDestination {
         step: &Step,
         slice: &Slice,
         units: &[Unit],
-        advances: &[(Slot, Progress)],
+        advances: &[(OffsetKey, Progress)],
     ) -> Result<u64> {
         self.hold().await?;
         let mut ledger = Ledger { database: &mut self.database, connector: &self.task.connector };
@@ -271,37 +271,36 @@ impl TableDestination {
 
     /// `Ok` if offsets may pass the unit that begins at `start`.
     async fn skip(&mut self, step: &Step, start: Cut, fault: &Fault) -> Result<()> {
-        let parcel = &step.parcels[start.parcel];
-        let records = &parcel.records[parcel.unit(start.record)];
+        let batch = &step.parcels[start.parcel];
+        let records = &batch.records[batch.unit(start.record)];
         let own_rule = |tolerated| BadRecords::new(tolerated, self.task.monitor.clone());
-        let rule = match (self.settings.skip_errors, fault) {
-            ("all" | "constraint", Fault::Constraint(_))
+        let rule = match (self.settings.on_violation, fault) {
+            (OnViolation::Skip, Fault::Constraint(_))
                 if !self.task.bad_records.needs_payloads() =>
             {
                 own_rule(true)
             }
-            ("parser", Fault::Constraint(_)) => own_rule(false),
+            (OnViolation::Fail, Fault::Constraint(_)) => own_rule(false),
             _ => self.task.bad_records.clone(),
         };
-        rule.skip_all(&parcel.partition, records, fault).await?;
+        rule.skip_all(&batch.partition, records, fault).await?;
         self.note(
             step,
             "Skipped",
-            format!("bad record in {} at {}: {fault}", parcel.partition, records[0].position),
+            format!("bad record in {} at {}: {fault}", batch.partition, records[0].position),
         );
         Ok(())
     }
 
     /// Notes the records that were skipped on their way here.
     fn note_undecoded(&mut self, step: &Step, slice: &Slice) {
-        let parcels = step.parcels[slice.parcels.clone()]
+        let batches = step.parcels[slice.batches.clone()]
             .iter()
-            .filter(|parcel| parcel.messages.list.len() < parcel.records.len());
-        for parcel in parcels.filter(|_| self.settings.is_one_message_a_record).collect::<Vec<_>>()
-        {
-            for (index, record) in parcel.records.iter().enumerate() {
+            .filter(|batch| batch.messages.list.len() < batch.records.len());
+        for batch in batches.filter(|_| self.settings.is_one_message_a_record).collect::<Vec<_>>() {
+            for (index, record) in batch.records.iter().enumerate() {
                 if record.part == 0
-                    && parcel
+                    && batch
                         .messages
                         .list
                         .binary_search_by_key(&index, |message| message.record)
@@ -313,7 +312,7 @@ impl TableDestination {
                         "Skipped",
                         format!(
                             "bad record in {} at {}: {cause}",
-                            parcel.partition, record.position
+                            batch.partition, record.position
                         ),
                     );
                 }
@@ -322,7 +321,7 @@ impl TableDestination {
     }
 
     fn note(&mut self, step: &Step, kind: &str, message: String) {
-        if self.incidents.len() < MOST_INCIDENTS {
+        if self.incidents.len() < MAX_INCIDENTS {
             self.incidents.push(incident(step, kind, message));
         }
     }
@@ -336,12 +335,13 @@ fn incident(step: &Step, kind: &str, message: String) -> Incident {
 impl Destination for TableDestination {
     async fn recover(&mut self) -> Result<Offsets> {
         let (task_id, task_count) = (self.task.task_id, self.task.task_count);
-        let token = match self.settings.token_of(&self.task) {
+        let known = lock(&self.settings.tokens).get(&self.task.instance()).copied();
+        let token = match known {
             Some(token) => token,
             None => self.ledger().claim(task_id, task_count).await?,
         };
         self.token = token;
-        self.settings.set_token(&self.task, Some(token));
+        lock(&self.settings.tokens).insert(self.task.instance(), token);
         self.ledger().attach(token).await?;
         // This also waits out a commit of ours whose reply was lost.
         self.hold().await?;
@@ -358,7 +358,7 @@ impl Destination for TableDestination {
         self.delivered = Cut::default();
         let outcome = self.load(&step).await;
         self.failure = outcome.clone().err();
-        Ok(settled(outcome.map_err(|error| Shortfall { delivered: self.delivered, error })))
+        Ok(settled(outcome.map_err(|error| PartialFailure { delivered: self.delivered, error })))
     }
 
     async fn close(&mut self) -> Result<()> {

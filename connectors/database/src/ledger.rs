@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
-use offtake_core::{Checkpoint, Committed, Error, ErrorKind, Fields, Offsets, Result, Slot};
+use offtake_core::{Checkpoint, Committed, Error, ErrorKind, Fields, OffsetKey, Offsets, Result};
 use offtake_sql::{Dialect, Value};
 use serde_json::json;
 
@@ -84,24 +84,28 @@ impl Database {
             }
             None => {}
         }
+        for table in TABLES {
+            self.create_own_table(table).await.map_err(|error| {
+                Error::new(error.kind, format!("cannot create the offtake_* tables: {error}"))
+            })?;
+        }
+        optional(self.ask("INSERT INTO offtake_version VALUES (?)", [VERSION.into()]).await)
+            .map(drop)
+    }
+
+    pub(crate) async fn create_own_table(&mut self, table: &str) -> Result<Reply> {
         let (name, long_name, options) = match self.dialect {
             Dialect::MySql => ("VARBINARY(255)", "VARBINARY(2000)", "DEFAULT CHARSET = utf8mb4"),
             Dialect::Sqlite => ("TEXT", "TEXT", "WITHOUT ROWID"),
             Dialect::Postgres => ("TEXT", "TEXT", ""),
         };
-        for table in TABLES {
-            let table = table.replace("LONG_NAME", long_name).replace("NAME", name);
-            let sql = format!("CREATE TABLE IF NOT EXISTS {table} {options}");
+        let table = table.replace("LONG_NAME", long_name).replace("NAME", name);
+        let sql = format!("CREATE TABLE IF NOT EXISTS {table} {options}");
+        match self.run(&sql).await {
             // On PostgreSQL this fails if another task is doing the same, and then works.
-            if self.run(&sql).await.is_err_and(|error| !error.is_transient()) {
-                let cannot = |error: Error| {
-                    Error::new(error.kind, format!("cannot create the offtake_* tables: {error}"))
-                };
-                self.run(&sql).await.map_err(cannot)?;
-            }
+            Err(error) if !error.is_transient() => self.run(&sql).await,
+            outcome => outcome,
         }
-        optional(self.ask("INSERT INTO offtake_version VALUES (?)", [VERSION.into()]).await)
-            .map(drop)
     }
 }
 
@@ -198,7 +202,7 @@ impl Ledger<'_> {
         if held { Ok(()) } else { Err(fenced()) }
     }
 
-    pub async fn progress(&mut self) -> Result<BTreeMap<Slot, Progress>> {
+    pub async fn progress(&mut self) -> Result<BTreeMap<OffsetKey, Progress>> {
         let sql = "SELECT slot, earliest, latest, notes, task_id, batch_id, stamp FROM offtake_offsets WHERE connector = ?";
         let read = |[slot, earliest, latest, notes, task_id, batch_id, stamp]: [String; 7]| {
             let checkpoint = Checkpoint {
@@ -233,7 +237,7 @@ impl Ledger<'_> {
     /// Replaces the row that has the stamp `previous`, or with `None` adds one. Fails if it finds otherwise.
     pub(crate) async fn advance(
         &mut self,
-        slot: &Slot,
+        slot: &OffsetKey,
         previous: Option<i64>,
         next: &Progress,
     ) -> Result<()> {
@@ -263,7 +267,7 @@ impl Ledger<'_> {
         }
     }
 
-    pub(crate) async fn forget(&mut self, slot: &Slot) -> Result<()> {
+    pub(crate) async fn forget(&mut self, slot: &OffsetKey) -> Result<()> {
         self.ask(
             "DELETE FROM offtake_offsets WHERE connector = ? AND slot = ?",
             [slot.to_string().into()],

@@ -5,30 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use offtake_core::config::Key;
 use offtake_core::shape::Shape;
 use offtake_core::{
-    Ack, Batch, Checkpoint, Error, Fields, Outlet, Partition, Position, Record, Result, Slot,
-    Source, SourceContext, SourcePlan, SourcePlugin,
+    Ack, Batch, BatchSender, Checkpoint, Error, Fields, OffsetKey, Partition, Position, Record,
+    Result, Resumption, Source, SourceContext, SourcePlan, SourcePlugin,
 };
 use tokio::sync::oneshot;
 
-use crate::view::Outbox;
+use crate::view::{CA_FILE, CLASS, ID, Outbox, URL};
 use crate::{Address, Database};
-
-pub const CLASS: &str = "ViewSourceConnector";
-pub const URL: Key =
-    Key::secret("view.url", "The database that holds the view: `sqlite:PATH` or `postgres://...`.")
-        .required();
-pub const CA_FILE: Key = Key::path(
-    "view.ca.file",
-    "The PEM certificates to trust for the server, instead of the system's.",
-);
-pub const ID: Key = Key::text(
-    "view.outbox",
-    "The id that `CREATE VIEW ... WITH ('connectors' = ...)` gave its outbox.",
-)
-.required();
 
 const COUNT: &str = "changes";
 const LARGEST_BATCH: usize = 1000;
@@ -60,6 +45,10 @@ impl SourcePlan for OutboxPlan {
         Shape::Payload
     }
 
+    fn resumption(&self) -> Resumption {
+        Resumption::Redelivery
+    }
+
     fn max_tasks(&self) -> u32 {
         1
     }
@@ -79,7 +68,7 @@ impl SourcePlan for OutboxPlan {
             )));
         }
         let partition = Partition {
-            slot: Slot::Task(0),
+            slot: OffsetKey::Task(0),
             stream: self.outbox.id.clone(),
             id: String::new(),
             offset_field: COUNT.into(),
@@ -142,7 +131,7 @@ impl OutboxSource {
 
 #[async_trait]
 impl Source for OutboxSource {
-    async fn read(&mut self, outlet: Outlet) -> Result<()> {
+    async fn read(&mut self, sender: BatchSender) -> Result<()> {
         while self.settle().await? {
             let records = self.visible().await?;
             let Some(last) = records.last() else {
@@ -156,12 +145,12 @@ impl Source for OutboxSource {
                 offset: Some(self.partition.offset_after(&last.position)),
                 notes: Fields::new(),
             };
-            let permit = outlet.budget.reserve(records.iter().map(Record::weight).sum()).await;
+            let permit = sender.budget.reserve(records.iter().map(Record::weight).sum()).await;
             let (ack, receipt) = oneshot::channel();
             self.sent = records.iter().map(|record| record.position.to_string()).collect();
             self.receipt = Some(receipt);
             let (partition, ack) = (self.partition.clone(), Box::new(Delivered(ack)));
-            outlet.send(Batch { partition, records, checkpoint, ack: Some(ack), permit });
+            sender.send(Batch { partition, records, checkpoint, ack: Some(ack), permit });
         }
         // Whatever stopped the batch has an error of its own, which goes before this one.
         Err(Error::transient("some of the view's changes were not delivered"))

@@ -6,7 +6,7 @@ use offtake_core::{Cut, Position, Step};
 use offtake_sql::{Cell, Fault, Mapper, NewFields};
 use xxhash_rust::xxh3::xxh3_64;
 
-/// A slice ends with the parcel that takes it past either of these.
+/// A slice ends with the batch that takes it past either of these.
 const ENOUGH_MESSAGES: usize = 50_000;
 const ENOUGH_BYTES: usize = 16 << 20;
 
@@ -19,18 +19,18 @@ pub struct Unit {
 impl Unit {
     /// What identifies it among redeliveries, if it came from a queue.
     pub fn message_id(&self, step: &Step) -> Option<String> {
-        let parcel = &step.parcels[self.start.parcel];
-        let Position::Queued { id, .. } = &parcel.records[self.start.record].position else {
+        let batch = &step.parcels[self.start.parcel];
+        let Position::Queued { id, .. } = &batch.records[self.start.record].position else {
             return None;
         };
         // Ids repeat between topics, and a connector can be pointed at another.
-        Some(format!("{:016x}/{id}", xxh3_64(parcel.partition.stream.as_bytes())))
+        Some(format!("{:016x}/{id}", xxh3_64(batch.partition.stream.as_bytes())))
     }
 }
 
 #[derive(Default)]
 pub struct Slice {
-    pub parcels: Range<usize>,
+    pub batches: Range<usize>,
     width: usize,
     cells: Vec<Cell>,
     /// One for each row.
@@ -48,16 +48,16 @@ pub struct Row<'a> {
 }
 
 impl Slice {
-    /// Maps the parcels from number `first` on, until it has enough.
+    /// Maps the batches from number `first` on, until it has enough.
     pub fn map(step: &Step, first: usize, mapper: &Mapper) -> Self {
         let mut slice =
-            Self { parcels: first..first, width: mapper.table.columns.len(), ..Self::default() };
+            Self { batches: first..first, width: mapper.table.columns.len(), ..Self::default() };
         let (mut messages, mut bytes) = (0, 0);
-        for parcel in &step.parcels[first..] {
-            slice.map_parcel(step, slice.parcels.end, mapper);
-            slice.parcels.end += 1;
-            messages += parcel.messages.list.len();
-            bytes += parcel.messages.bytes.len();
+        for batch in &step.parcels[first..] {
+            slice.map_batch(step, slice.batches.end, mapper);
+            slice.batches.end += 1;
+            messages += batch.messages.list.len();
+            bytes += batch.messages.bytes.len();
             if messages >= ENOUGH_MESSAGES || bytes >= ENOUGH_BYTES {
                 break;
             }
@@ -65,15 +65,15 @@ impl Slice {
         slice
     }
 
-    fn map_parcel(&mut self, step: &Step, index: usize, mapper: &Mapper) {
-        let parcel = &step.parcels[index];
-        let unit_of = |record: usize| record.saturating_sub(parcel.records[record].part as usize);
-        for messages in parcel.messages.list.chunk_by(|a, b| unit_of(a.record) == unit_of(b.record))
+    fn map_batch(&mut self, step: &Step, index: usize, mapper: &Mapper) {
+        let batch = &step.parcels[index];
+        let unit_of = |record: usize| record.saturating_sub(batch.records[record].part as usize);
+        for messages in batch.messages.list.chunk_by(|a, b| unit_of(a.record) == unit_of(b.record))
         {
             let start = Cut { parcel: index, record: unit_of(messages[0].record) };
             let first_row = self.deletes.len();
             let mapped = messages.iter().try_for_each(|message| {
-                let document = parcel.messages.value(message).unwrap_or(b"null");
+                let document = batch.messages.value(message).unwrap_or(b"null");
                 mapper.map(document, &mut self.cells, &mut self.new_fields)?;
                 self.deletes.resize(self.cells.len() / self.width, message.is_delete);
                 Ok(())

@@ -3,23 +3,34 @@
 use std::sync::Mutex;
 
 use async_trait::async_trait;
-use offtake_core::{Changes, OffsetStore, Offsets, Result, lock};
+use offtake_core::{Changes, OffsetKey, OffsetStore, Offsets, Result, lock};
 
 use crate::ledger::random;
 use crate::{Address, Database, Ledger, Progress};
 
 pub struct Store {
     address: Address,
+    /// For a pipeline, which may use the offsets of its name only while that name is its own.
+    pipeline_id: Option<String>,
     /// Taken out while in use, so that a call which is dropped midway takes it along.
     idle: Mutex<Option<Database>>,
 }
 
 impl Store {
-    pub fn new(address: Address) -> Self {
-        Self { address, idle: Mutex::default() }
+    pub fn new(address: Address, pipeline_id: Option<String>) -> Self {
+        Self { address, pipeline_id, idle: Mutex::default() }
     }
 
-    pub async fn connect(&self) -> Result<Database> {
+    /// A connection for changing this connector's offsets.
+    pub async fn connect_as(&self, connector: &str) -> Result<Database> {
+        let mut database = self.connect().await?;
+        if let Some(id) = &self.pipeline_id {
+            Ledger { database: &mut database, connector }.require_name(id).await?;
+        }
+        Ok(database)
+    }
+
+    async fn connect(&self) -> Result<Database> {
         let mut database = Database::connect(&self.address).await?;
         database.prepare_ledger().await?;
         Ok(database)
@@ -47,7 +58,7 @@ impl OffsetStore for Store {
 
     /// Fences every task of the connector.
     async fn save(&self, connector: &str, changes: &Changes) -> Result<()> {
-        let mut ledger = Ledger { database: &mut self.connect().await?, connector };
+        let mut ledger = Ledger { database: &mut self.connect_as(connector).await?, connector };
         ledger.evict_all().await?;
         ledger.database.begin().await?;
         let outcome = edit(&mut ledger, changes).await;
@@ -66,7 +77,7 @@ async fn edit(ledger: &mut Ledger<'_>, changes: &Changes) -> Result<()> {
         }
     }
     // After a reset, a subscription that is replayed must load again.
-    if ledger.progress().await?.is_empty() {
+    if ledger.progress().await?.keys().all(|key| *key == OffsetKey::Connector) {
         ledger.prune(None).await?;
     }
     Ok(())

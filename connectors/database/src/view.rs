@@ -1,12 +1,25 @@
 //! Makes the database capture a view's changes: triggers on its table write them to an outbox, in
 //! the transaction that caused them. They are plain SQL, so any client's writes are captured.
 
-use offtake_core::config::Config;
+use offtake_core::config::{Config, Key};
 use offtake_core::{Error, Result};
 use offtake_sql::{Dialect, Kind, Table, View, keys};
 
 use crate::Database;
-use crate::outbox::{CA_FILE, CLASS, ID, URL};
+
+pub(crate) const CLASS: &str = "ViewSourceConnector";
+pub(crate) const URL: Key =
+    Key::secret("view.url", "The database that holds the view: `sqlite:PATH` or `postgres://...`.")
+        .required();
+pub(crate) const CA_FILE: Key = Key::path(
+    "view.ca.file",
+    "The PEM certificates to trust for the server, instead of the system's.",
+);
+pub(crate) const ID: Key = Key::text(
+    "view.outbox",
+    "The id that `CREATE VIEW ... WITH ('connectors' = ...)` gave its outbox.",
+)
+.required();
 
 /// Each event, with the rows whose versions in the view it removes and adds.
 const EVENTS: [(&str, Option<&str>, Option<&str>); 3] = [

@@ -8,9 +8,9 @@ use offtake_sql::{Cell, Dialect, Kind, OnDuplicate, Table, Value};
 use crate::Database;
 use crate::slice::Row;
 
-const MOST_ROWS: usize = 1024;
+const MAX_ROWS: usize = 1024;
 /// SQLite's limit, which is the lowest.
-const MOST_PARAMETERS: usize = 32_766;
+const MAX_PARAMETERS: usize = 32_766;
 const ENOUGH_BYTES: usize = 512 << 10;
 
 pub struct Writer {
@@ -98,11 +98,8 @@ impl Writer {
             bytes <= ENOUGH_BYTES
                 && (!self.needs_distinct_keys || key().is_none_or(|key| keys.insert(key)))
         };
-        let count = rows
-            .iter()
-            .take(MOST_ROWS.min(MOST_PARAMETERS / width.max(1)))
-            .take_while(fits)
-            .count();
+        let count =
+            rows.iter().take(MAX_ROWS.min(MAX_PARAMETERS / width.max(1))).take_while(fits).count();
         1 << count.max(1).ilog2()
     }
 

@@ -17,7 +17,7 @@ use offtake_core::{
 };
 use tokio::time::{Instant, sleep_until};
 
-use crate::output::{Output, Place};
+use crate::output::{Output, OutputTarget};
 
 const PATH: Key = Key::path(
     "destination.file.path",
@@ -30,7 +30,7 @@ pub const FILE: DestinationPlugin = DestinationPlugin {
     keys: &[PATH],
     worker_keys: &[],
     check_worker: |_, _| {},
-    plan: |config, _, _| Some(Arc::new(Place::File(PathBuf::from(config.text(&PATH)?)))),
+    plan: |config, _, _| Some(Arc::new(OutputTarget::File(PathBuf::from(config.text(&PATH)?)))),
 };
 
 pub const STDOUT: DestinationPlugin = DestinationPlugin {
@@ -45,12 +45,12 @@ pub const STDOUT: DestinationPlugin = DestinationPlugin {
                 "Parquet cannot be streamed; set destination.type to file or nats",
             );
         }
-        Some(Arc::new(Place::Stdout))
+        Some(Arc::new(OutputTarget::Stdout))
     },
 };
 
 #[async_trait]
-impl DestinationPlan for Place {
+impl DestinationPlan for OutputTarget {
     fn medium(&self) -> Medium {
         Medium::Stream
     }

@@ -14,12 +14,12 @@ use crate::container::Container;
 use crate::{csv, lines, parts};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Place {
+pub enum OutputTarget {
     Stdout,
     File(PathBuf),
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for OutputTarget {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Stdout => f.write_str("stdout"),
@@ -28,12 +28,12 @@ impl fmt::Display for Place {
     }
 }
 
-static OPEN: Mutex<BTreeMap<Place, Weak<Output>>> = Mutex::new(BTreeMap::new());
+static OPEN: Mutex<BTreeMap<OutputTarget, Weak<Output>>> = Mutex::new(BTreeMap::new());
 /// Outputs that cannot be read back stay open, so that a container's header is written only once.
 static STREAMS: Mutex<Vec<Arc<Output>>> = Mutex::new(Vec::new());
 
 pub struct Output {
-    place: Place,
+    place: OutputTarget,
     /// That of the first connector to open it. Others may differ in their rows' settings.
     framing: Framing,
     container: Option<Container>,
@@ -44,7 +44,7 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn shared(place: &Place, framing: &Framing) -> Result<Arc<Self>> {
+    pub fn shared(place: &OutputTarget, framing: &Framing) -> Result<Arc<Self>> {
         let failed = |error| Error::fatal(format!("cannot write to {place}: {error}"));
         let mut open = lock(&OPEN);
         let (place, file) = locate(place, framing).map_err(failed)?;
@@ -66,8 +66,8 @@ impl Output {
         Ok(output)
     }
 
-    fn prepare(place: Place, mut file: File, framing: &Framing) -> io::Result<Self> {
-        let regular = place != Place::Stdout && is_regular(&file)?;
+    fn prepare(place: OutputTarget, mut file: File, framing: &Framing) -> io::Result<Self> {
+        let regular = place != OutputTarget::Stdout && is_regular(&file)?;
         if regular {
             file.try_lock().map_err(|error| match error {
                 TryLockError::WouldBlock => io::Error::other(
@@ -81,7 +81,7 @@ impl Output {
         match (layout(framing), &place) {
             (Some(Layout::JsonLines), _) if regular => lines::repair(&mut file)?,
             (Some(Layout::Csv), _) if regular => csv::repair(&mut file)?,
-            (Some(Layout::Parquet), Place::File(folder)) => {
+            (Some(Layout::Parquet), OutputTarget::File(folder)) => {
                 had_unfinished_part = parts::repair(folder)
             }
             _ => {}
@@ -111,7 +111,7 @@ impl Output {
                 self.place
             ))
         };
-        let batches = step.parcels.iter().map(|parcel| &parcel.messages);
+        let batches = step.parcels.iter().map(|batch| &batch.messages);
         let mut bytes = Vec::new();
         match (packer, &self.container) {
             (None, Some(container)) => {
@@ -125,7 +125,7 @@ impl Output {
                     let (mut buffer, count) = packer.pack(rest)?;
                     rest = &rest[count..];
                     match &self.place {
-                        Place::File(folder) if self.is_folder() => {
+                        OutputTarget::File(folder) if self.is_folder() => {
                             let _one_at_a_time = lock(&self.file);
                             parts::add(folder, &buffer).map_err(failed)?
                         }
@@ -164,9 +164,9 @@ fn layout(framing: &Framing) -> Option<Layout> {
 }
 
 /// Opens `place`, and names it so that two paths to one file are equal.
-fn locate(place: &Place, framing: &Framing) -> io::Result<(Place, File)> {
-    let Place::File(path) = place else {
-        return Ok((Place::Stdout, io::stdout().as_fd().try_clone_to_owned()?.into()));
+fn locate(place: &OutputTarget, framing: &Framing) -> io::Result<(OutputTarget, File)> {
+    let OutputTarget::File(path) = place else {
+        return Ok((OutputTarget::Stdout, io::stdout().as_fd().try_clone_to_owned()?.into()));
     };
     let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
     fs::create_dir_all(folder)?;
@@ -178,5 +178,5 @@ fn locate(place: &Place, framing: &Framing) -> io::Result<(Place, File)> {
         // A new file survives a power cut only once its folder does.
         File::open(folder)?.sync_all()?;
     }
-    Ok((Place::File(path.canonicalize().unwrap_or_else(|_| path.clone())), file))
+    Ok((OutputTarget::File(path.canonicalize().unwrap_or_else(|_| path.clone())), file))
 }

@@ -11,8 +11,8 @@ use crate::context::Context;
 use crate::security::msk;
 use crate::settings::ClientSettings;
 
-const PATIENCE: Duration = Duration::from_secs(2);
-const CREATION_PATIENCE: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(2);
+const CREATION_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// The crate's admin client never serves a request for a token, so it cannot log in to MSK.
 pub fn is_available(settings: &ClientSettings) -> bool {
@@ -31,7 +31,7 @@ fn connect(settings: &ClientSettings) -> Result<AdminClient<Context>> {
 /// One of the topic's configs, if the topic exists and we may ask.
 pub async fn topic_setting(settings: &ClientSettings, topic: &str, name: &str) -> Option<String> {
     let admin = connect(settings).ok()?;
-    let options = AdminOptions::new().request_timeout(Some(PATIENCE));
+    let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
     let described = admin.describe_configs(&[ResourceSpecifier::Topic(topic)], &options).await;
     // Dropping a client joins its threads.
     tokio::task::spawn_blocking(move || drop(admin));
@@ -47,8 +47,8 @@ pub async fn create_topic(
 ) -> Result<()> {
     let admin = connect(settings)?;
     let options = AdminOptions::new()
-        .request_timeout(Some(CREATION_PATIENCE))
-        .operation_timeout(Some(CREATION_PATIENCE / 2));
+        .request_timeout(Some(CREATION_TIMEOUT))
+        .operation_timeout(Some(CREATION_TIMEOUT / 2));
     let code = match admin.create_topics([topic], &options).await {
         Ok(mut outcomes) => outcomes.pop().and_then(Result::err).map(|(_, code)| code),
         Err(error) => Some(error.rdkafka_error_code().unwrap_or(Code::Fail)),
@@ -71,7 +71,7 @@ pub async fn create_topic(
             Code::InvalidTopic => "correct its name",
             _ => return Err(Error::transient(format!("{cause}; check the brokers and admin.*"))),
         };
-        match admin.inner().fetch_metadata(Some(&name), CREATION_PATIENCE) {
+        match admin.inner().fetch_metadata(Some(&name), CREATION_TIMEOUT) {
             Ok(found) if found.topics().iter().any(|topic| topic.error().is_none()) => Ok(()),
             Ok(_) => Err(Error::fatal(format!("{cause}; {advice}"))),
             Err(_) => Err(Error::transient(cause)),

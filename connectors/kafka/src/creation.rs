@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use offtake_core::config::{self, Config, Key, Problems};
-use offtake_core::{Error, Monitor, Result};
+use offtake_core::{Error, Result, TaskMetrics};
 use offtake_java::Pattern;
 use rdkafka::admin::{NewTopic, TopicReplication};
 
@@ -75,7 +75,7 @@ impl Creation {
     }
 
     /// Leaves a topic that exists as it is.
-    pub async fn create(&self, topic: &str, monitor: &Monitor) -> Result<()> {
+    pub async fn create(&self, topic: &str, monitor: &TaskMetrics) -> Result<()> {
         let new = self.new_topic(topic)?;
         let create = || admin::create_topic(&self.admin, &new, "topic.creation.*");
         monitor.retry("topic creation", create).await

@@ -6,19 +6,21 @@ mod cluster;
 mod context;
 mod creation;
 mod internal;
+mod read_back;
 mod security;
 mod send;
 mod settings;
 mod sink;
+mod topic_name;
 mod transaction;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use offtake_core::config::{Config, EXACTLY_ONCE, Key, Problems, TOPIC};
+use offtake_core::config::{Config, Key, Problems, TOPIC};
 use offtake_core::{
-    AtLeastOnce, Destination, DestinationPlan, DestinationPlugin, Framing, Medium, Result,
-    TaskContext,
+    AtLeastOnce, Destination, DestinationPlan, DestinationPlugin, Framing, Guarantee, Medium,
+    Result, StoredMessage, TaskContext,
 };
 
 pub use crate::cluster::KafkaCluster;
@@ -28,8 +30,9 @@ pub use crate::internal::keys::check_distributed;
 pub use crate::internal::{Connection, TopicStores, cluster_id};
 use crate::send::Writer;
 use crate::settings::BOOTSTRAP_SERVERS;
-pub use crate::settings::{ClientSettings, Role, read_key_stores};
+use crate::settings::{ClientSettings, Role};
 use crate::sink::KafkaSink;
+use crate::topic_name::{TOPIC_RULE, is_topic_name};
 use crate::transaction::Transactions;
 
 pub const KAFKA: DestinationPlugin = DestinationPlugin {
@@ -90,6 +93,10 @@ pub const KAFKA: DestinationPlugin = DestinationPlugin {
     plan,
 };
 
+/// The part of the budget that may await a plain producer, and the least that it comes to.
+const READ_AHEAD_SHARE: usize = 16;
+const MIN_READ_AHEAD: usize = 8 << 20;
+
 struct KafkaPlan {
     topic: String,
     producer: ClientSettings,
@@ -114,22 +121,36 @@ fn plan(
     let creation = Creation::plan(config, worker, &admin, problems);
     ClientSettings::plan(Role::Consumer, config, worker, problems);
     let producer = producer?;
-    let transactions = (worker.choice(&EXACTLY_ONCE) == "enabled")
+    let transactions = keys::uses_transactions(worker)
         .then(|| Transactions::plan(config, worker, &producer, problems));
     Some(Arc::new(KafkaPlan { topic: topic?, producer, creation, transactions }))
-}
-
-const TOPIC_RULE: &str = "a topic name: up to 249 ASCII letters, digits, '.', '_' and '-'";
-
-fn is_topic_name(name: &str) -> bool {
-    let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    (1..=249).contains(&name.len()) && name.bytes().all(legal) && name != "." && name != ".."
 }
 
 #[async_trait]
 impl DestinationPlan for KafkaPlan {
     fn medium(&self) -> Medium {
         Medium::Kafka
+    }
+
+    fn guarantee(&self) -> Guarantee {
+        if self.transactions.is_some() {
+            return Guarantee::Transactional;
+        }
+        Guarantee::AtLeastOnce {
+            because: "the worker's exactly.once.source.support is not enabled",
+        }
+    }
+
+    fn has_topics(&self) -> bool {
+        true
+    }
+
+    fn read_ahead(&self, budget: usize) -> Option<usize> {
+        self.transactions.is_none().then_some((budget / READ_AHEAD_SHARE).max(MIN_READ_AHEAD))
+    }
+
+    fn read_back(&self, visit: &mut dyn FnMut(StoredMessage) -> Result<()>) -> Result<()> {
+        read_back::first_partition(self.producer.clone(), &self.topic, visit)
     }
 
     async fn open(&self, task: &TaskContext, _: &Framing) -> Result<Box<dyn Destination>> {

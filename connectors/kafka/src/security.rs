@@ -1,11 +1,11 @@
 //! Java's security settings, for librdkafka. A setting is honoured or refused, never dropped.
 
-mod jaas;
 pub mod msk;
 mod sasl;
 mod tls;
 
 use offtake_core::config::{Config, Key, Problems};
+use offtake_java::ssl;
 
 use crate::settings::ClientSettings;
 
@@ -20,7 +20,7 @@ const OTHERS: &[Key] =
     &[PROTOCOL, Key::family("security.", "Java classes cannot be loaded; remove it.").refused()];
 
 pub fn keys() -> impl Iterator<Item = &'static Key> {
-    OTHERS.iter().chain(tls::KEYS).chain(sasl::KEYS)
+    OTHERS.iter().chain(ssl::KEYS).chain(sasl::KEYS)
 }
 
 /// The security settings alone. Of a worker's file, those are the unprefixed ones.
@@ -39,7 +39,7 @@ pub fn translate(java: &Config, settings: &mut ClientSettings, problems: &mut Pr
     settings.set("security.protocol", protocol);
     match protocol.ends_with("SSL") {
         true => tls::translate(java, settings, problems),
-        false => report_unused(java, tls::STORES, "SSL or SASL_SSL", problems),
+        false => report_unused(java, ssl::STORES, "SSL or SASL_SSL", problems),
     }
     match protocol.starts_with("SASL") {
         true => sasl::translate(java, settings, problems),

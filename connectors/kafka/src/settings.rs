@@ -308,19 +308,6 @@ pub fn layers(role: Role, config: &Config, worker: &Config) -> Config {
     java
 }
 
-/// Opens the stores that `ssl.*` settings name, as PEM: the key with its chain, and the trusted certificates.
-pub fn read_key_stores(
-    java: &Config,
-    problems: &mut Problems,
-) -> (Option<(String, String)>, Option<String>) {
-    config::check(java, &security::keys().collect::<Vec<_>>(), problems);
-    let (mut java, mut settings) = (java.clone(), ClientSettings::default());
-    java.set(security::PROTOCOL.name, "SSL");
-    security::translate(&java, &mut settings, problems);
-    let mut take = |name| settings.properties.remove(name);
-    (take("ssl.key.pem").zip(take("ssl.certificate.pem")), take("ssl.ca.pem"))
-}
-
 pub fn check_worker(worker: &Config, problems: &mut Problems) {
     check_servers(worker, problems);
     let mut unprefixed = security::inherited(worker);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::future::OptionFuture;
-use offtake_core::{Error, Monitor, Receipt, Result, Shortfall, Sink, Step};
+use offtake_core::{Error, PartialFailure, Receipt, Result, Sink, Step, TaskMetrics};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
@@ -13,17 +13,17 @@ use tracing::Instrument;
 
 use crate::send::{Producer, Writer, noting_stalls};
 
-type Waiter = oneshot::Sender<Result<(), Shortfall>>;
+type Waiter = oneshot::Sender<Result<(), PartialFailure>>;
 
 pub struct KafkaSink {
     steps: UnboundedSender<(Arc<Step>, Waiter)>,
     sending: AbortOnDropHandle<Result<()>>,
     producer: Producer,
-    monitor: Arc<Monitor>,
+    monitor: Arc<TaskMetrics>,
 }
 
 impl KafkaSink {
-    pub fn new(writer: Writer, monitor: Arc<Monitor>) -> Self {
+    pub fn new(writer: Writer, monitor: Arc<TaskMetrics>) -> Self {
         let (steps, to_send) = unbounded_channel();
         let producer = writer.producer.clone();
         let sending = tokio::spawn(send_all(writer, to_send).in_current_span());
@@ -39,7 +39,7 @@ async fn send_all(
     loop {
         let lingering = writer.dispatch(writer.batching.linger).map(tokio::time::sleep);
         tokio::select! {
-            Some(report) = writer.next_report() => writer.absorb(report).await?,
+            Some(report) = writer.next_report() => writer.handle_report(report).await?,
             Some(()) = OptionFuture::from(lingering) => {}
             next = steps.recv() => {
                 let Some((step, waiter)) = next else { return Ok(()) };

@@ -19,12 +19,11 @@ use aws_sdk_kinesis::types::ShardIteratorType;
 use aws_smithy_http_client::proxy::ProxyConfig;
 use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
 use aws_smithy_http_client::{Builder, Connector};
-use offtake_core::{Error, Monitor, Result, lock};
+use offtake_core::{Error, Result, TaskMetrics, lock};
 
 use crate::body::{Body, BodyTaker};
-use crate::failure::Failure;
+use crate::failure::CallError;
 use crate::lineage::{Resume, Shard};
-use crate::loss;
 use crate::progress::Identity;
 use crate::settings::Settings;
 
@@ -40,7 +39,7 @@ pub struct Description {
 impl Description {
     /// The arrival time of the oldest record that the stream can still hold.
     pub fn horizon(&self) -> Option<i64> {
-        self.retention.map(|retention| loss::now() - retention)
+        self.retention.map(|retention| offtake_core::now_millis() - retention)
     }
 }
 
@@ -101,7 +100,7 @@ impl Stream {
         let mut shards = Vec::new();
         let mut request = self.first_listing();
         loop {
-            let page = self.judge("ListShards", request.send().await)?;
+            let page = self.classify("ListShards", request.send().await)?;
             shards.extend(page.shards.into_iter().flatten().map(Shard::from));
             match page.next_token {
                 // The service refuses any other parameter beside a token.
@@ -111,14 +110,14 @@ impl Stream {
         }
     }
 
-    pub async fn describe(&self, monitor: &Monitor) -> Result<Description> {
+    pub async fn describe(&self, monitor: &TaskMetrics) -> Result<Description> {
         monitor.retry("describing the stream", || self.try_describe()).await
     }
 
     pub async fn try_describe(&self) -> Result<Description> {
         let request = self.client.describe_stream_summary();
         let request = request.set_stream_name(self.name()).set_stream_arn(self.arn());
-        let summary = match self.judge("DescribeStreamSummary", request.send().await) {
+        let summary = match self.classify("DescribeStreamSummary", request.send().await) {
             Ok(reply) => reply.stream_description_summary,
             Err(failure) if failure.is("AccessDeniedException") => {
                 tracing::warn!(
@@ -141,7 +140,7 @@ impl Stream {
     pub async fn clock(&self) -> Result<i64> {
         let date = DateHeader::default();
         let request = self.first_listing().max_results(1);
-        self.judge("ListShards", request.customize().interceptor(date.clone()).send().await)?;
+        self.classify("ListShards", request.customize().interceptor(date.clone()).send().await)?;
         let date =
             lock(&date.0).take().and_then(|date| chrono::DateTime::parse_from_rfc2822(&date).ok());
         date.map(|date| date.timestamp_millis()).ok_or_else(|| {
@@ -150,7 +149,11 @@ impl Stream {
     }
 
     /// `None` if the shard has nothing left.
-    pub async fn iterator(&self, shard: &str, resume: &Resume) -> Result<Option<String>, Failure> {
+    pub async fn iterator(
+        &self,
+        shard: &str,
+        resume: &Resume,
+    ) -> Result<Option<String>, CallError> {
         let request = self.client.get_shard_iterator().shard_id(shard);
         let request = request.set_stream_name(self.name()).set_stream_arn(self.arn());
         let request = match resume {
@@ -162,24 +165,28 @@ impl Stream {
                 .shard_iterator_type(ShardIteratorType::AfterSequenceNumber)
                 .starting_sequence_number(sequence),
         };
-        Ok(self.judge("GetShardIterator", request.send().await)?.shard_iterator)
+        Ok(self.classify("GetShardIterator", request.send().await)?.shard_iterator)
     }
 
-    pub async fn records(&self, iterator: &str) -> Result<Body, Failure> {
+    pub async fn records(&self, iterator: &str) -> Result<Body, CallError> {
         let request =
             self.client.get_records().shard_iterator(iterator).limit(self.settings.record_limit);
         let body = BodyTaker::default();
         let request = request.set_stream_arn(self.arn()).customize().interceptor(body.clone());
-        self.judge("GetRecords", request.send().await)?;
-        body.take().ok_or_else(|| Failure::passing("GetRecords had no reply"))
+        self.classify("GetRecords", request.send().await)?;
+        body.take().ok_or_else(|| CallError::transient("GetRecords had no reply"))
     }
 
-    pub fn judge<T, E>(&self, call: &str, outcome: Result<T, SdkError<E>>) -> Result<T, Failure>
+    pub fn classify<T, E>(
+        &self,
+        call: &str,
+        outcome: Result<T, SdkError<E>>,
+    ) -> Result<T, CallError>
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {
         let has_worked = self.has_worked.fetch_or(outcome.is_ok(), Ordering::Relaxed);
-        outcome.map_err(|error| Failure::new(call, &self.settings, &error, has_worked))
+        outcome.map_err(|error| CallError::new(call, &self.settings, &error, has_worked))
     }
 }
 

@@ -32,12 +32,12 @@ const CREDENTIALS: &[&str] = &[
 
 const KMS_ADVICE: &str = "; check the stream's KMS key, and that the caller may use kms:Decrypt";
 
-pub struct Failure {
+pub struct CallError {
     code: Option<String>,
     pub error: Error,
 }
 
-impl Failure {
+impl CallError {
     pub fn new<E>(call: &str, settings: &Settings, error: &SdkError<E>, has_worked: bool) -> Self
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
@@ -101,7 +101,7 @@ impl Failure {
     /// A `GetRecords` reply that began well, and broke off or made no sense.
     pub fn of_reply(settings: &Settings, error: &(dyn std::error::Error + 'static)) -> Self {
         let (stream, region, cause) = (&settings.stream, &settings.region, causes(error));
-        Self::passing(&format!("GetRecords on stream {stream} in {region} failed: {cause}"))
+        Self::transient(&format!("GetRecords on stream {stream} in {region} failed: {cause}"))
     }
 
     /// An error in the middle of a subscription. If it lasts, subscribing again brings it out,
@@ -112,10 +112,10 @@ impl Failure {
         if cause.starts_with("KMS") && !cause.starts_with("KMSThrottlingException") {
             return Self { code: None, error: Error::fatal(format!("{message}{KMS_ADVICE}")) };
         }
-        Self::passing(&message)
+        Self::transient(&message)
     }
 
-    pub fn passing(cause: &str) -> Self {
+    pub fn transient(cause: &str) -> Self {
         Self { code: None, error: Error::transient(cause) }
     }
 
@@ -135,8 +135,8 @@ impl Failure {
     }
 }
 
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
+impl From<CallError> for Error {
+    fn from(failure: CallError) -> Self {
         failure.error
     }
 }

@@ -6,17 +6,17 @@ use std::time::Duration;
 use async_trait::async_trait;
 use aws_sdk_kinesis::primitives::DateTime;
 use aws_sdk_kinesis::types::{ConsumerStatus, ShardIteratorType, StartingPosition};
-use offtake_core::{Error, Monitor, Permit, Result};
+use offtake_core::{Error, Permit, Result, TaskMetrics};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::body::BodyTaker;
 use crate::client::{Description, Stream};
-use crate::failure::Failure;
+use crate::failure::CallError;
 use crate::feed::{Feed, Page};
 use crate::lineage::Resume;
 use crate::reply::Reply;
-use crate::room::Room;
+use crate::shard_budget::ShardBudget;
 use crate::subscription::{Push, Receiver, Subscription};
 
 /// The service allows a consumer one call a second for each shard.
@@ -29,7 +29,7 @@ pub async fn consumer_arn(
     stream: &Stream,
     described: &Description,
     consumer: &str,
-    monitor: &Monitor,
+    monitor: &TaskMetrics,
 ) -> Result<String> {
     if consumer.starts_with("arn:") {
         return Ok(consumer.to_owned());
@@ -39,13 +39,17 @@ pub async fn consumer_arn(
     })?;
     let look_up = async || {
         let request = stream.client.describe_stream_consumer().stream_arn(stream_arn);
-        match stream.judge("DescribeStreamConsumer", request.consumer_name(consumer).send().await) {
+        match stream
+            .classify("DescribeStreamConsumer", request.consumer_name(consumer).send().await)
+        {
             Ok(reply) => return Ok(reply.consumer_description),
             Err(failure) if failure.is("ResourceNotFoundException") => {}
             Err(failure) => return Err(failure.error),
         }
         let request = stream.client.register_stream_consumer().stream_arn(stream_arn);
-        match stream.judge("RegisterStreamConsumer", request.consumer_name(consumer).send().await) {
+        match stream
+            .classify("RegisterStreamConsumer", request.consumer_name(consumer).send().await)
+        {
             Ok(_) => tracing::info!("registered the fan-out consumer {consumer}"),
             // Another task was first.
             Err(failure) if failure.is("ResourceInUseException") => {}
@@ -70,7 +74,7 @@ pub struct Subscriber {
     client: aws_sdk_kinesis::Client,
     consumer_arn: String,
     shard: String,
-    room: Arc<Room>,
+    room: Arc<ShardBudget>,
     /// The task's places for subscriptions that stay unread.
     blocked: Arc<Semaphore>,
     subscription: Option<Subscription>,
@@ -84,7 +88,7 @@ impl Subscriber {
         stream: Arc<Stream>,
         consumer_arn: String,
         shard: String,
-        room: Arc<Room>,
+        room: Arc<ShardBudget>,
         blocked: Arc<Semaphore>,
     ) -> Self {
         Self {
@@ -119,7 +123,7 @@ impl Subscriber {
         position.build().ok()
     }
 
-    async fn subscribe(&mut self, resume: &Resume) -> Result<Subscription, Failure> {
+    async fn subscribe(&mut self, resume: &Resume) -> Result<Subscription, CallError> {
         sleep_until(self.next_call).await;
         let permit = self.room.reserve_for_call().await;
         self.next_call = Instant::now() + CALL_SPACING;
@@ -132,10 +136,12 @@ impl Subscriber {
             .set_starting_position(self.position(resume))
             .customize()
             .interceptor(body.clone());
-        self.stream.judge("SubscribeToShard", request.send().await)?;
+        self.stream.classify("SubscribeToShard", request.send().await)?;
         Ok(Subscription::start(Receiver {
             settings: self.stream.settings.clone(),
-            body: body.take().ok_or_else(|| Failure::passing("SubscribeToShard had no reply"))?,
+            body: body
+                .take()
+                .ok_or_else(|| CallError::transient("SubscribeToShard had no reply"))?,
             room: self.room.clone(),
             blocked: self.blocked.clone(),
             reserved: Some(permit),
@@ -145,7 +151,7 @@ impl Subscriber {
 
 #[async_trait]
 impl Feed for Subscriber {
-    async fn next(&mut self, resume: &Resume) -> Result<Page, Failure> {
+    async fn next(&mut self, resume: &Resume) -> Result<Page, CallError> {
         loop {
             let is_new = self.subscription.is_none();
             let mut subscription = match self.subscription.take() {
@@ -156,15 +162,15 @@ impl Feed for Subscriber {
                 Push::Event { reply, length, permit } => {
                     self.subscription = Some(subscription);
                     self.continuation.clone_from(&reply.continuation);
-                    self.room.expect(length);
+                    self.room.note_reply_length(length);
                     return Ok(page(reply, permit));
                 }
                 Push::NoRoom { length } => {
                     tracing::debug!("{} has no room for an event, and unsubscribed", self.shard);
-                    self.room.expect(length);
+                    self.room.note_reply_length(length);
                 }
                 Push::End if is_new => {
-                    return Err(Failure::passing("the subscription ended with no event"));
+                    return Err(CallError::transient("the subscription ended with no event"));
                 }
                 Push::End => {}
             }

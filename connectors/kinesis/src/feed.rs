@@ -3,14 +3,14 @@
 use async_trait::async_trait;
 use offtake_core::{Permit, Record};
 
-use crate::failure::Failure;
+use crate::failure::CallError;
 use crate::lineage::{Resume, Shard};
-use crate::room::LARGEST_REPLY;
+use crate::shard_budget::LARGEST_REPLY;
 
 #[async_trait]
 pub trait Feed: Send {
     /// Makes one attempt. `resume` is where to open the shard, should that be necessary.
-    async fn next(&mut self, resume: &Resume) -> Result<Page, Failure>;
+    async fn next(&mut self, resume: &Resume) -> Result<Page, CallError>;
 
     /// Makes the next page start at `resume`.
     fn forget_position(&mut self);

@@ -8,7 +8,7 @@ use md5::{Digest, Md5};
 const MAGIC: [u8; 4] = [0xF3, 0x89, 0x9A, 0xC2];
 const DIGEST_LENGTH: usize = 16;
 /// More than fit in the 1 MiB that the library puts in one aggregate.
-const MOST_PARTS: usize = 200_000;
+const MAX_PARTS: usize = 200_000;
 const LONGEST_KEY: usize = 1024;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -48,8 +48,8 @@ fn read_aggregate(mut message: &[u8]) -> Result<Vec<Part<'_>>, String> {
             (1..=3, _) => return Err("is malformed".into()),
             _ => continue,
         };
-        if table.len() == MOST_PARTS {
-            return Err(format!("has over {MOST_PARTS} parts"));
+        if table.len() == MAX_PARTS {
+            return Err(format!("has over {MAX_PARTS} parts"));
         }
         table.push(entry);
     }
@@ -213,7 +213,7 @@ mod tests {
     #[test]
     fn too_many_parts_and_a_missing_key_are_refused() {
         let refusal = |message: &[u8]| parts(&sealed(message)).unwrap().unwrap_err();
-        assert!(refusal(&[0x1A, 0].repeat(MOST_PARTS + 1)).contains("over 200000 parts"));
+        assert!(refusal(&[0x1A, 0].repeat(MAX_PARTS + 1)).contains("over 200000 parts"));
         assert!(refusal(&[0x1A, 4, 0x08, 0, 0x1A, 0]).contains("lacks its key"));
     }
 }

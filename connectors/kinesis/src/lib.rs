@@ -12,8 +12,9 @@ mod poller;
 mod progress;
 mod reader;
 mod reply;
-mod room;
 mod settings;
+mod shard_budget;
+mod shard_list;
 mod source;
 mod start;
 mod subscription;
@@ -24,13 +25,16 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use offtake_core::shape::{Part, Shape, StructShape};
-use offtake_core::{Fields, Record, Result, Source, SourceContext, SourcePlan, SourcePlugin};
+use offtake_core::{
+    Fields, Record, Result, Resumption, Source, SourceContext, SourcePlan, SourcePlugin,
+};
 use tokio::sync::watch;
 
 use crate::client::Stream;
 use crate::progress::{SEQUENCE_NUMBER, SHARD_ID};
 use crate::settings::Settings;
-use crate::source::{KinesisSource, Survey};
+use crate::shard_list::ShardList;
+use crate::source::KinesisSource;
 use crate::unpack::Unpacker;
 
 pub const KINESIS: SourcePlugin = SourcePlugin {
@@ -43,7 +47,7 @@ pub const KINESIS: SourcePlugin = SourcePlugin {
     plan: |config, problems| {
         let settings = Arc::new(Settings::read(config, problems)?);
         let unpacker = Unpacker::read(config);
-        Some(Arc::new(KinesisPlan { settings, unpacker, survey: watch::Sender::default() }))
+        Some(Arc::new(KinesisPlan { settings, unpacker, shard_list: watch::Sender::default() }))
     },
 };
 
@@ -69,13 +73,21 @@ pub const SHAPE: Shape = Shape::Structs {
 struct KinesisPlan {
     settings: Arc<Settings>,
     unpacker: Unpacker,
-    survey: watch::Sender<Survey>,
+    shard_list: watch::Sender<ShardList>,
 }
 
 #[async_trait]
 impl SourcePlan for KinesisPlan {
     fn shape(&self) -> Shape {
         SHAPE
+    }
+
+    fn resumption(&self) -> Resumption {
+        Resumption::FromOffset
+    }
+
+    fn can_seek(&self) -> bool {
+        true
     }
 
     fn keeps_key_order(&self) -> bool {
@@ -92,8 +104,13 @@ impl SourcePlan for KinesisPlan {
     }
 
     fn lineage(&self) -> BTreeMap<String, Vec<String>> {
-        let survey = self.survey.borrow();
-        survey.lineage.0.values().map(|shard| (shard.id.clone(), shard.parents.clone())).collect()
+        let shard_list = self.shard_list.borrow();
+        shard_list
+            .lineage
+            .0
+            .values()
+            .map(|shard| (shard.id.clone(), shard.parents.clone()))
+            .collect()
     }
 
     fn check_offset(
@@ -115,7 +132,7 @@ impl SourcePlan for KinesisPlan {
 
     async fn open(&self, context: SourceContext) -> Result<Box<dyn Source>> {
         let stream = Arc::new(Stream::connect(self.settings.clone()).await);
-        let (unpacker, survey) = (self.unpacker, self.survey.clone());
-        Ok(Box::new(KinesisSource { stream, unpacker, context, survey }))
+        let (unpacker, shard_list) = (self.unpacker, self.shard_list.clone());
+        Ok(Box::new(KinesisSource { stream, unpacker, context, shard_list }))
     }
 }

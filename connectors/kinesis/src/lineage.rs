@@ -46,7 +46,7 @@ pub enum Resume {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum ShardState {
     Ended,
     AwaitsParent,
     Ready(Resume),
@@ -66,27 +66,27 @@ pub fn owner(shard: &str, task_count: u32) -> u32 {
 pub struct Lineage(pub BTreeMap<String, Shard>);
 
 impl Lineage {
-    pub fn standing(
+    pub fn state_of(
         &self,
         shard: &str,
         stored: impl Fn(&str) -> Progress,
         start: &Resume,
-    ) -> Standing {
+    ) -> ShardState {
         let own = stored(shard);
         if own.has_ended {
-            return Standing::Ended;
+            return ShardState::Ended;
         }
         if let Some(sequence) = own.resume_after() {
-            return Standing::Ready(Resume::After(sequence.to_owned()));
+            return ShardState::Ready(Resume::After(sequence.to_owned()));
         }
         if self.parents(shard).any(|id| self.0.contains_key(id) && !stored(id).has_ended) {
-            return Standing::AwaitsParent;
+            return ShardState::AwaitsParent;
         }
         // All of a shard follows what was read from its ancestors, so none of it may be passed over.
         // That matters when the start was resolved later than those offsets, as after a migration.
         let continues = own.is_foreign
             || self.ancestors(shard).into_iter().any(|id| stored(id).sequence.is_some());
-        Standing::Ready(if continues { Resume::TrimHorizon } else { start.clone() })
+        ShardState::Ready(if continues { Resume::TrimHorizon } else { start.clone() })
     }
 
     /// A shard that has not been read yet begins, in time, where its parents ended.
@@ -118,7 +118,7 @@ mod tests {
 
     const START: Resume = Resume::At(5);
 
-    fn standing(listed: &[&str], stored: &[(&str, Option<&str>, bool)]) -> Standing {
+    fn state_of(listed: &[&str], stored: &[(&str, Option<&str>, bool)]) -> ShardState {
         let mut lineage =
             Lineage(listed.iter().map(|id| (id.to_string(), Shard::default())).collect());
         let parents = vec!["left".into(), "right".into()];
@@ -129,40 +129,40 @@ mod tests {
             }
             None => Progress::default(),
         };
-        lineage.standing("child", progress, &START)
+        lineage.state_of("child", progress, &START)
     }
 
     #[test]
     fn a_merged_shard_waits_for_both_parents() {
         let both = ["left", "right"];
         assert_eq!(
-            standing(&both, &[("left", None, true), ("right", Some("1"), false)]),
-            Standing::AwaitsParent
+            state_of(&both, &[("left", None, true), ("right", Some("1"), false)]),
+            ShardState::AwaitsParent
         );
         assert_eq!(
-            standing(&both, &[("left", None, true), ("right", None, true)]),
-            Standing::Ready(START)
+            state_of(&both, &[("left", None, true), ("right", None, true)]),
+            ShardState::Ready(START)
         );
     }
 
     #[test]
     fn an_unlisted_parent_blocks_nobody() {
-        assert_eq!(standing(&[], &[]), Standing::Ready(START));
+        assert_eq!(state_of(&[], &[]), ShardState::Ready(START));
     }
 
     #[test]
     fn a_child_with_an_offset_waits_for_nobody() {
         assert_eq!(
-            standing(&["left"], &[("child", Some("7"), false)]),
-            Standing::Ready(Resume::After("7".into()))
+            state_of(&["left"], &[("child", Some("7"), false)]),
+            ShardState::Ready(Resume::After("7".into()))
         );
     }
 
     #[test]
     fn the_child_of_a_shard_that_was_read_is_read_whole() {
         assert_eq!(
-            standing(&["left"], &[("left", Some("1"), true)]),
-            Standing::Ready(Resume::TrimHorizon)
+            state_of(&["left"], &[("left", Some("1"), true)]),
+            ShardState::Ready(Resume::TrimHorizon)
         );
     }
 

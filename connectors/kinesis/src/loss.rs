@@ -3,16 +3,12 @@
 
 use std::sync::Arc;
 
-use offtake_core::{Batch, Error, Offsets, Outlet, Result, TaskContext};
+use offtake_core::{Batch, BatchSender, Error, Offsets, Result, TaskContext};
 
 use crate::client::{Description, Stream};
 use crate::lineage::{self, Lineage};
 use crate::progress::{self, Progress};
 use crate::settings::ON_LOSS;
-
-pub fn now() -> i64 {
-    chrono::Utc::now().timestamp_millis()
-}
 
 /// Fails the task, unless the config accepts losses.
 pub fn report(stream: &Stream, task: &TaskContext, cause: &str) -> Result<()> {
@@ -49,7 +45,7 @@ pub fn check_offsets(
     task: &TaskContext,
     offsets: &Offsets,
     lineage: &Lineage,
-    outlet: &Outlet,
+    sender: &BatchSender,
 ) -> Result<()> {
     let identity = &described.identity;
     for (slot, committed) in offsets {
@@ -78,7 +74,7 @@ pub fn check_offsets(
         {
             report(stream, task, &cause)?;
             let partition = Arc::new(identity.partition(&shard, None));
-            outlet.send(Batch::empty(partition, identity.checkpoint(&progress)));
+            sender.send(Batch::empty(partition, identity.checkpoint(&progress)));
         }
     }
     Ok(())

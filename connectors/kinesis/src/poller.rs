@@ -10,11 +10,11 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::body::Body;
 use crate::client::Stream;
-use crate::failure::Failure;
+use crate::failure::CallError;
 use crate::feed::{Feed, Page};
 use crate::lineage::Resume;
 use crate::reply::{self, Reply};
-use crate::room::{LARGEST_REPLY, Room};
+use crate::shard_budget::{LARGEST_REPLY, ShardBudget};
 
 /// A reply that does not state its length is read in steps that start at this size and double.
 const FIRST_STEP: usize = 16 << 10;
@@ -22,7 +22,7 @@ const FIRST_STEP: usize = 16 << 10;
 pub struct Poller {
     stream: Arc<Stream>,
     shard: String,
-    room: Arc<Room>,
+    room: Arc<ShardBudget>,
     /// The length of the first reply that any shard of the task got.
     first_length: Arc<SetOnce<usize>>,
     has_had_reply: bool,
@@ -34,27 +34,28 @@ impl Poller {
     pub fn new(
         stream: Arc<Stream>,
         shard: String,
-        room: Arc<Room>,
+        room: Arc<ShardBudget>,
         first_length: Arc<SetOnce<usize>>,
     ) -> Self {
         let next_call = Instant::now();
         Self { stream, shard, room, first_length, has_had_reply: false, iterator: None, next_call }
     }
 
-    /// A shard with no reply to go by goes by the task's first. Until that comes, any may be full.
+    /// Until its own first reply, a shard reserves by the first reply that any shard got, and before
+    /// that for the largest possible.
     async fn reserve(&self) -> Permit {
         if !self.has_had_reply {
             tokio::select! {
                 biased;
-                length = self.first_length.wait() => self.room.expect(*length),
+                length = self.first_length.wait() => self.room.note_reply_length(*length),
                 permit = self.room.reserve(self.room.largest()) => return permit,
             }
         }
         self.room.reserve_for_call().await
     }
 
-    fn expect(&mut self, length: usize) {
-        self.room.expect(length);
+    fn note_reply_length(&mut self, length: usize) {
+        self.room.note_reply_length(length);
         self.has_had_reply = true;
         let _ = self.first_length.set(length);
     }
@@ -70,18 +71,18 @@ impl Poller {
         while self.room.try_fit(permit, self.room.weight_of(length)) {
             // Asking for one byte more shows whether the body ends there.
             if !body.read(&mut bytes, length.saturating_add(1)).await? {
-                self.expect(bytes.len());
+                self.note_reply_length(bytes.len());
                 return reply::decode(&bytes).map(Some);
             }
             length = bytes.len() * 2;
         }
         tracing::debug!("{} has no room for a reply, and will ask for it again", self.shard);
-        self.expect(body.length.unwrap_or(LARGEST_REPLY));
+        self.note_reply_length(body.length.unwrap_or(LARGEST_REPLY));
         Ok(None)
     }
 
     /// `None` if the call must be made again, with the same iterator and more room.
-    async fn try_next(&mut self, resume: &Resume) -> Result<Option<Page>, Failure> {
+    async fn try_next(&mut self, resume: &Resume) -> Result<Option<Page>, CallError> {
         let settings = self.stream.settings.clone();
         sleep_until(self.next_call).await;
         self.next_call = Instant::now() + settings.poll_interval;
@@ -99,7 +100,7 @@ impl Poller {
         })?;
         let reply = timeout_at(called_at + settings.timeout, self.read(body, &mut permit)).await;
         let reply = reply.unwrap_or_else(|_| Err("the reply timed out".into()));
-        let Some(reply) = reply.map_err(|cause| Failure::of_reply(&settings, &*cause))? else {
+        let Some(reply) = reply.map_err(|cause| CallError::of_reply(&settings, &*cause))? else {
             return Ok(None);
         };
         self.iterator = reply.next_iterator;
@@ -115,7 +116,7 @@ impl Poller {
 
 #[async_trait]
 impl Feed for Poller {
-    async fn next(&mut self, resume: &Resume) -> Result<Page, Failure> {
+    async fn next(&mut self, resume: &Resume) -> Result<Page, CallError> {
         loop {
             if let Some(page) = self.try_next(resume).await? {
                 return Ok(page);

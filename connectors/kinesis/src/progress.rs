@@ -1,6 +1,6 @@
 //! How far a shard has been read, and how that is stored.
 
-use offtake_core::{Checkpoint, Fields, Offsets, Partition, Slot};
+use offtake_core::{Checkpoint, Fields, OffsetKey, Offsets, Partition};
 
 pub const SHARD_ID: &str = "shardId";
 pub const SEQUENCE_NUMBER: &str = "sequenceNumber";
@@ -26,11 +26,11 @@ impl Progress {
     }
 }
 
-pub fn slot(shard: &str) -> Slot {
-    Slot::partition(Fields::from_iter([(SHARD_ID.to_owned(), shard.into())]))
+pub fn slot(shard: &str) -> OffsetKey {
+    OffsetKey::partition(Fields::from_iter([(SHARD_ID.to_owned(), shard.into())]))
 }
 
-pub fn shard_of(slot: &Slot) -> Option<String> {
+pub fn shard_of(slot: &OffsetKey) -> Option<String> {
     let key: Fields = serde_json::from_str(slot.public_key()).ok()?;
     key.get(SHARD_ID)?.as_str().map(str::to_owned)
 }

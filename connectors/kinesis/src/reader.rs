@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use offtake_core::{
-    Ack, Backoff, Batch, Budget, Outlet, Permit, Position, Record, Rejected, Result, TaskContext,
+    Ack, Backoff, Batch, BatchSender, Budget, Permit, Position, Record, Rejected, Result,
+    TaskContext,
 };
 use tokio::sync::watch;
 
@@ -14,8 +15,8 @@ use crate::feed::{Feed, Page};
 use crate::lineage::{Resume, Shard};
 use crate::loss;
 use crate::progress::Progress;
-use crate::room::{LARGEST_REPLY, Room};
-use crate::source::{Survey, mark_caught_up};
+use crate::shard_budget::{LARGEST_REPLY, ShardBudget};
+use crate::shard_list::{ShardList, mark_caught_up};
 use crate::unpack::Unpacker;
 
 /// Enough to fetch while the last batch is delivered; more would only fill memory.
@@ -34,58 +35,91 @@ pub struct Reader {
     pub shard: String,
     pub hash_keys: Option<RangeInclusive<u128>>,
     pub feed: Box<dyn Feed>,
-    pub room: Arc<Room>,
+    pub room: Arc<ShardBudget>,
     pub resume: Resume,
     pub progress: Progress,
-    pub outlet: Outlet,
+    pub sender: BatchSender,
     pub task: TaskContext,
     /// Where to report catching up, in a bounded run.
-    pub survey: Option<watch::Sender<Survey>>,
+    pub shard_list: Option<watch::Sender<ShardList>>,
 }
 
-/// Frees the shard's place in the pipeline when its batch leaves it, delivered or not.
-struct Turn(#[expect(dead_code, reason = "held for its drop")] Permit);
+/// Kinesis needs no acknowledgement. This holds one of the shard's `BATCHES_AHEAD` slots until the
+/// batch is confirmed or dropped.
+struct BatchSlot(#[expect(dead_code, reason = "held for its drop")] Permit);
 
-impl Ack for Turn {
+impl Ack for BatchSlot {
     fn delivered(self: Box<Self>, _: usize) {}
 }
 
-/// A page's last batch, with the permit and the turn to send it under.
+/// A page's last batch, with the permit and the slot to send it under.
 struct Unpacked {
     records: Vec<Record>,
     permit: Permit,
-    turn: Permit,
+    slot: Permit,
     /// False if the rest of the page had no room, and will be read again.
     is_whole: bool,
+}
+
+/// What a page takes of the budget while it is being unpacked.
+struct Weights {
+    /// The page as it came.
+    page: usize,
+    /// Its aggregates and compressed records so far, and what they held.
+    wrappers: usize,
+    contents: usize,
+    /// The batch that is being filled.
+    batch: usize,
+    /// The payload bytes that have not been looked at.
+    unread: usize,
+}
+
+impl Weights {
+    fn of(page: &[Record]) -> Self {
+        let unread = page.iter().map(|record| record.payload.len()).sum();
+        Self { page: weigh(page), wrappers: 0, contents: 0, batch: 0, unread }
+    }
+
+    /// Only unpacking can make a page outgrow the room that it was read into.
+    fn would_outgrow(&self, room: usize) -> bool {
+        self.wrappers > 0 && self.batch + self.unread > room
+    }
+
+    /// Returns what the page weighs with `parts` in place of their wrapper.
+    fn replace(&mut self, wrapper: &Record, parts: &[Record]) -> usize {
+        self.wrappers += wrapper.weight();
+        self.contents += weigh(parts);
+        self.page - self.wrappers + self.contents
+    }
 }
 
 impl Reader {
     /// Returns the shard's id and whichever children the service named.
     pub async fn run(mut self) -> Result<(String, Vec<Shard>)> {
-        let turns = Budget::new(BATCHES_AHEAD);
+        let slots = Budget::new(BATCHES_AHEAD);
         let mut sent = self.progress.clone();
         if self.progress.read_to.is_none() {
             self.give_head_start();
         }
         loop {
-            let turn = turns.reserve(1).await;
+            let slot = slots.reserve(1).await;
             let mut page = self.fetch().await?;
             let (is_caught_up, children) = (page.is_caught_up(), page.children.take());
             self.task.monitor.set_lag(&self.shard, page.lag.filter(|_| children.is_none()));
             if !page.records.is_empty() {
-                self.outlet.budget.admit(&mut page.permit).await;
+                self.sender.budget.admit(&mut page.permit).await;
             }
-            let Unpacked { records, permit, turn, is_whole } =
-                self.unpack(page, turn, &turns).await?;
+            let Unpacked { records, permit, slot, is_whole } =
+                self.unpack(page, slot, &slots).await?;
             let heartbeat_is_due =
                 self.progress.read_to > sent.read_to.map(|at| at.saturating_add(HEARTBEAT_MS));
             if !records.is_empty() || self.progress.sequence != sent.sequence || heartbeat_is_due {
-                self.send(records, permit, turn);
+                self.send(records, permit, slot);
                 sent = self.progress.clone();
             }
             if !is_whole {
                 self.feed.forget_position();
-                self.room.expect(LARGEST_REPLY);
+                self.room.note_reply_length(LARGEST_REPLY);
                 continue;
             }
             if let Some(children) = children {
@@ -94,8 +128,8 @@ impl Reader {
                 tracing::info!("{} is read to its end", self.shard);
                 return Ok((self.shard, children));
             }
-            if let Some(survey) = self.survey.as_ref().filter(|_| is_caught_up) {
-                mark_caught_up(survey, &self.shard);
+            if let Some(shard_list) = self.shard_list.as_ref().filter(|_| is_caught_up) {
+                mark_caught_up(shard_list, &self.shard);
             }
         }
     }
@@ -108,7 +142,7 @@ impl Reader {
         let mut throttles = 0;
         loop {
             let fetched = self.feed.next(&self.resume).await;
-            if self.skips_gap().await? {
+            if self.skip_expired_records().await? {
                 continue;
             }
             match fetched {
@@ -134,7 +168,7 @@ impl Reader {
     }
 
     /// Whether retention has overtaken the reader, which now stands at the oldest record instead.
-    async fn skips_gap(&mut self) -> Result<bool> {
+    async fn skip_expired_records(&mut self) -> Result<bool> {
         let read_to = self.progress.read_to;
         if loss::overtaken(&self.described, &self.shard, read_to).is_none() {
             return Ok(false);
@@ -170,7 +204,7 @@ impl Reader {
 
     /// A page that unpacks to more than the largest reservation goes in several batches, one at a
     /// time, of which all but the last are sent here.
-    async fn unpack(&mut self, page: Page, mut turn: Permit, turns: &Budget) -> Result<Unpacked> {
+    async fn unpack(&mut self, page: Page, mut slot: Permit, slots: &Budget) -> Result<Unpacked> {
         let Page { records: mut packed, mut permit, read_to, .. } = page;
         if packed.is_empty() {
             // Whatever the lag, nothing here was waiting to be read.
@@ -178,56 +212,59 @@ impl Reader {
         }
         packed.drain(..packed.iter().take_while(|record| !self.is_unread(record)).count());
         let mut records = Vec::with_capacity(packed.len());
-        let mut unread: usize = packed.iter().map(|record| record.payload.len()).sum();
-        // The weights of the batch, of the page as it came, and of its wrappers and their contents.
-        let (mut weight, page_weight) = (0, weigh(&packed));
-        let (mut wrappers, mut contents) = (0, 0);
+        let mut weights = Weights::of(&packed);
         let mut is_whole = true;
         for record in packed {
-            if wrappers > 0 && !records.is_empty() && weight + unread > self.room.largest() {
-                self.send(std::mem::take(&mut records), Permit::default(), turn);
-                turn = turns.reserve(BATCHES_AHEAD as usize).await;
-                turn.shrink_to(1);
-                weight = 0;
+            if !records.is_empty() && weights.would_outgrow(self.room.largest()) {
+                slot = self.send_part(std::mem::take(&mut records), slot, slots).await;
+                weights.batch = 0;
             }
-            unread -= record.payload.len();
+            weights.unread -= record.payload.len();
             match self.unpacker.unpack(&record, self.hash_keys.as_ref()) {
                 None => {
                     self.move_past(&record);
-                    weight += record.weight();
+                    weights.batch += record.weight();
                     records.push(record);
                 }
                 Some(Ok(parts)) => {
-                    wrappers += record.weight();
-                    contents += weigh(&parts);
-                    if !self.room.try_fit(&mut permit, page_weight - wrappers + contents) {
+                    if !self.room.try_fit(&mut permit, weights.replace(&record, &parts)) {
                         is_whole = false;
                         break;
                     }
                     self.move_past(&record);
-                    weight += weigh(&parts);
+                    weights.batch += weigh(&parts);
                     records.extend(parts);
                 }
                 Some(Err(cause)) => {
                     if let Err(error) = self.reject(record.clone(), &cause).await {
-                        self.send(records, permit, turn);
+                        self.send(records, permit, slot);
                         return Err(error);
                     }
                     self.move_past(&record);
                 }
             }
         }
+        self.finish_page(read_to.filter(|_| is_whole), &weights);
+        permit.shrink_to(weights.batch);
+        Ok(Unpacked { records, permit, slot, is_whole })
+    }
+
+    /// Returns the next slot, once this part has left the pipeline and so freed the page's permit.
+    async fn send_part(&mut self, records: Vec<Record>, slot: Permit, slots: &Budget) -> Permit {
+        self.send(records, Permit::default(), slot);
+        let mut next = slots.reserve(BATCHES_AHEAD as usize).await;
+        next.shrink_to(1);
+        next
+    }
+
+    fn finish_page(&mut self, read_to: Option<i64>, weights: &Weights) {
         if let Some(sequence) = self.progress.resume_after() {
             self.resume = Resume::After(sequence.to_owned());
         }
-        if is_whole {
-            self.advance(read_to);
+        self.advance(read_to);
+        if weights.page > 0 {
+            self.room.note_growth(weights.wrappers, weights.contents);
         }
-        if page_weight > 0 {
-            self.room.note_growth(wrappers, contents);
-        }
-        permit.shrink_to(weight);
-        Ok(Unpacked { records, permit, turn, is_whole })
     }
 
     fn move_past(&mut self, record: &Record) {
@@ -244,14 +281,14 @@ impl Reader {
         self.task.bad_records.reject(rejected).await
     }
 
-    fn send(&self, records: Vec<Record>, permit: Permit, turn: Permit) {
+    fn send(&self, records: Vec<Record>, permit: Permit, slot: Permit) {
         let identity = &self.described.identity;
         let oldest = records.first().and_then(|record| record.timestamp);
-        self.outlet.send(Batch {
+        self.sender.send(Batch {
             partition: Arc::new(identity.partition(&self.shard, oldest)),
             records,
             checkpoint: identity.checkpoint(&self.progress),
-            ack: Some(Box::new(Turn(turn))),
+            ack: Some(Box::new(BatchSlot(slot))),
             permit,
         });
     }

@@ -9,7 +9,6 @@ use offtake_core::{Position, Record};
 use serde::Deserialize;
 
 use crate::lineage::{Shard, hash_keys};
-use crate::loss;
 
 pub struct Reply {
     pub records: Vec<Record>,
@@ -97,7 +96,7 @@ pub fn decode(body: &[u8]) -> Result<Reply, BoxError> {
         next_iterator: wire.next_shard_iterator,
         continuation: wire.continuation_sequence_number.filter(|number| !number.is_empty()),
         lag: wire.millis_behind_latest,
-        received_at: loss::now(),
+        received_at: offtake_core::now_millis(),
         children: children.collect(),
     })
 }

@@ -5,7 +5,7 @@ use std::iter::{from_fn, once};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use offtake_core::{Error, Outlet, Result, Source, SourceContext};
+use offtake_core::{BatchSender, Error, Result, Source, SourceContext};
 use tokio::sync::{Semaphore, SetOnce, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -13,52 +13,45 @@ use tracing::Instrument;
 
 use crate::client::{Description, Stream};
 use crate::fan_out::{self, Subscriber};
-use crate::lineage::{self, Lineage, Resume, Shard, Standing};
+use crate::lineage::{self, Lineage, Resume, Shard, ShardState};
 use crate::poller::Poller;
 use crate::progress::Progress;
 use crate::reader::Reader;
-use crate::room::Room;
-use crate::subscription::MOST_BLOCKED;
+use crate::shard_budget::ShardBudget;
+use crate::shard_list::{ShardList, mark_caught_up};
+use crate::subscription::MAX_BLOCKED;
 use crate::unpack::Unpacker;
 use crate::{loss, start};
-
-/// What a connector's tasks on this worker have learnt about the stream. Sharing it saves calls,
-/// and lets a bounded run know that a shard's descendants in other tasks are caught up too.
-#[derive(Default)]
-pub struct Survey {
-    pub lineage: Arc<Lineage>,
-    listed_at: Option<Instant>,
-    /// The shards that have ended, or have once reported no lag.
-    caught_up: BTreeSet<String>,
-}
 
 pub struct KinesisSource {
     pub stream: Arc<Stream>,
     pub unpacker: Unpacker,
     pub context: SourceContext,
-    pub survey: watch::Sender<Survey>,
+    pub shard_list: watch::Sender<ShardList>,
 }
 
 #[async_trait]
 impl Source for KinesisSource {
-    async fn read(&mut self, outlet: Outlet) -> Result<()> {
+    async fn read(&mut self, sender: BatchSender) -> Result<()> {
         let task = &self.context.task;
         // What an earlier run of this task had read may not have been committed.
-        self.survey.send_modify(|survey| survey.caught_up.retain(|shard| !self.owns(shard)));
+        self.shard_list
+            .send_modify(|shard_list| shard_list.caught_up.retain(|shard| !self.owns(shard)));
         let (described, ()) =
             tokio::try_join!(self.stream.describe(&task.monitor), self.list(Vec::new()))?;
-        let lineage = self.survey.borrow().lineage.clone();
+        let lineage = self.shard_list.borrow().lineage.clone();
         let offsets = &self.context.offsets;
-        loss::check_offsets(&self.stream, &described, task, offsets, &lineage, &outlet)?;
-        let start = start::resolve(&self.stream, task, &described.identity, &outlet).await?;
+        loss::check_offsets(&self.stream, &described, task, offsets, &lineage, &sender)?;
+        let start =
+            start::resolve(&self.stream, &self.context, &described.identity, &sender).await?;
         let method = match &self.stream.settings.consumer {
             Some(name) => Method::FanOut {
                 arn: fan_out::consumer_arn(&self.stream, &described, name, &task.monitor).await?,
-                blocked: Arc::new(Semaphore::new(MOST_BLOCKED)),
+                blocked: Arc::new(Semaphore::new(MAX_BLOCKED)),
             },
             None => Method::Polling { first_length: Arc::default() },
         };
-        let run = Run { described, start, method, outlet };
+        let run = Run { described, start, method, sender };
         match self.follow(&run).await {
             Err(error) if self.is_recreated(&run.described).await => {
                 Err(Error::transient(format!("the stream was recreated: {error}")))
@@ -73,7 +66,7 @@ struct Run {
     described: Description,
     start: Resume,
     method: Method,
-    outlet: Outlet,
+    sender: BatchSender,
 }
 
 /// How the task reads, with what its shards' feeds share.
@@ -84,7 +77,7 @@ enum Method {
 
 impl KinesisSource {
     async fn follow(&self, run: &Run) -> Result<()> {
-        let mut changes = self.survey.subscribe();
+        let mut changes = self.shard_list.subscribe();
         let mut begun = BTreeSet::new();
         let mut readers = JoinSet::new();
         loop {
@@ -98,10 +91,10 @@ impl KinesisSource {
                 let offsets = self.context.task.load_offsets().await?;
                 let stored = |shard: &str| run.described.identity.progress(shard, &offsets);
                 waiting.retain(|shard| {
-                    match lineage.standing(&shard.id, stored, &run.start) {
-                        Standing::AwaitsParent => return true,
-                        Standing::Ended => mark_caught_up(&self.survey, &shard.id),
-                        Standing::Ready(resume) => {
+                    match lineage.state_of(&shard.id, stored, &run.start) {
+                        ShardState::AwaitsParent => return true,
+                        ShardState::Ended => mark_caught_up(&self.shard_list, &shard.id),
+                        ShardState::Ready(resume) => {
                             let progress = lineage.progress(&shard.id, stored);
                             let reader = self.reader(run, shard, resume, progress);
                             readers.spawn(reader.run().in_current_span());
@@ -123,7 +116,7 @@ impl KinesisSource {
                     }
                     // A shard's children must be known before it counts as done.
                     self.list(announced).await?;
-                    ended.iter().for_each(|shard| mark_caught_up(&self.survey, shard));
+                    ended.iter().for_each(|shard| mark_caught_up(&self.shard_list, shard));
                 }
                 _ = changes.changed() => {}
                 () = tokio::time::sleep(start::COMMIT_POLL), if !waiting.is_empty() => {}
@@ -148,18 +141,18 @@ impl KinesisSource {
     }
 
     fn all_caught_up(&self) -> bool {
-        let survey = self.survey.borrow();
-        survey.lineage.0.keys().all(|shard| survey.caught_up.contains(shard))
+        let shard_list = self.shard_list.borrow();
+        shard_list.lineage.0.keys().all(|shard| shard_list.caught_up.contains(shard))
     }
 
     /// Later tasks wait a little longer, so that they usually find the listing already renewed.
     fn next_listing(&self) -> Instant {
         let stagger = if self.context.task.task_id == 0 { 1.0 } else { 1.25 };
-        let listed_at = self.survey.borrow().listed_at.unwrap_or_else(Instant::now);
+        let listed_at = self.shard_list.borrow().listed_at.unwrap_or_else(Instant::now);
         listed_at + self.stream.settings.discovery.mul_f64(stagger)
     }
 
-    /// Renews the survey. `announced` are shards that a reply named, which the list may yet lack.
+    /// Renews the shard list. `announced` are shards that a reply named, which the list may yet lack.
     async fn list(&self, announced: Vec<Shard>) -> Result<()> {
         let asked_at = Some(Instant::now());
         let listed =
@@ -175,13 +168,13 @@ impl KinesisSource {
                 "no shard of stream {stream} matches kinesis.shard.id; correct it or remove it"
             )));
         }
-        self.survey.send_modify(|survey| {
-            if survey.listed_at > asked_at {
+        self.shard_list.send_modify(|shard_list| {
+            if shard_list.listed_at > asked_at {
                 // Another task asked later and was answered first.
-                lineage.0.extend(survey.lineage.0.clone());
+                lineage.0.extend(shard_list.lineage.0.clone());
             }
-            survey.lineage = Arc::new(lineage);
-            survey.listed_at = survey.listed_at.max(asked_at);
+            shard_list.lineage = Arc::new(lineage);
+            shard_list.listed_at = shard_list.listed_at.max(asked_at);
         });
         Ok(())
     }
@@ -189,7 +182,7 @@ impl KinesisSource {
     fn reader(&self, run: &Run, shard: &Shard, resume: Resume, progress: Progress) -> Reader {
         tracing::debug!("reading {} from {resume:?}", shard.id);
         let (stream, id) = (self.stream.clone(), shard.id.clone());
-        let room = Arc::new(Room::new(run.outlet.budget.clone()));
+        let room = Arc::new(ShardBudget::new(run.sender.budget.clone()));
         Reader {
             feed: match &run.method {
                 Method::Polling { first_length } => {
@@ -211,13 +204,9 @@ impl KinesisSource {
             hash_keys: shard.hash_keys.clone(),
             resume,
             progress,
-            outlet: run.outlet.clone(),
+            sender: run.sender.clone(),
             task: self.context.task.clone(),
-            survey: self.context.until_idle.map(|_| self.survey.clone()),
+            shard_list: self.context.until_idle.map(|_| self.shard_list.clone()),
         }
     }
-}
-
-pub fn mark_caught_up(survey: &watch::Sender<Survey>, shard: &str) {
-    survey.send_if_modified(|survey| survey.caught_up.insert(shard.to_owned()));
 }

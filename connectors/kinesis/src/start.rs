@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use offtake_core::{Batch, Checkpoint, Fields, Outlet, Partition, Result, Slot, TaskContext};
+use offtake_core::{
+    Batch, BatchSender, Checkpoint, Fields, OffsetKey, Partition, Result, Seek, SourceContext,
+};
 
 use crate::client::Stream;
 use crate::lineage::Resume;
@@ -20,20 +22,27 @@ const LATEST: &str = "latest";
 /// task reads until that is committed.
 pub async fn resolve(
     stream: &Stream,
-    task: &TaskContext,
+    context: &SourceContext,
     identity: &Identity,
-    outlet: &Outlet,
+    sender: &BatchSender,
 ) -> Result<Resume> {
+    match Seek::stored(&context.offsets) {
+        Some(Seek::Earliest) => return Ok(Resume::TrimHorizon),
+        Some(Seek::Time(millis)) => return Ok(Resume::At(millis.try_into().unwrap_or(i64::MAX))),
+        None => {}
+    }
     match stream.settings.start {
         StartAt::TrimHorizon => return Ok(Resume::TrimHorizon),
         StartAt::Timestamp(millis) => return Ok(Resume::At(millis)),
         StartAt::Latest => {}
     }
+    let task = &context.task;
     let mut to_propose = task.task_id == 0;
     loop {
         let offsets = task.load_offsets().await?;
-        if let Some(millis) =
-            offsets.get(&Slot::Connector).and_then(|c| c.checkpoint.notes.get(LATEST)?.as_i64())
+        if let Some(millis) = offsets
+            .get(&OffsetKey::Connector)
+            .and_then(|c| c.checkpoint.notes.get(LATEST)?.as_i64())
         {
             return Ok(Resume::At(millis));
         }
@@ -42,13 +51,13 @@ pub async fn resolve(
             let mut notes = identity.notes();
             notes.insert(LATEST.into(), (now - CLOCK_MARGIN_MS).into());
             let partition = Partition {
-                slot: Slot::Connector,
+                slot: OffsetKey::Connector,
                 stream: stream.settings.stream.clone(),
                 id: String::new(),
                 offset_field: String::new(),
                 notes: Fields::new(),
             };
-            outlet.send(Batch::empty(Arc::new(partition), Checkpoint { offset: None, notes }));
+            sender.send(Batch::empty(Arc::new(partition), Checkpoint { offset: None, notes }));
         }
         tokio::time::sleep(COMMIT_POLL).await;
     }

@@ -16,16 +16,16 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::body::Body;
-use crate::failure::Failure;
+use crate::failure::CallError;
 use crate::reply::{self, Reply};
-use crate::room::Room;
 use crate::settings::Settings;
+use crate::shard_budget::ShardBudget;
 
 /// A subscription waits for room for as long as no more than this has been pushed meanwhile.
 const LOOK_AHEAD: usize = 64 << 10;
 /// How many of a task's subscriptions may wait on beyond that, and for how long. Each lets its
 /// connection fill with up to 2 MiB, the window of HTTP/2, outside the budget.
-pub const MOST_BLOCKED: usize = 16;
+pub const MAX_BLOCKED: usize = 16;
 const LONGEST_BLOCK: Duration = Duration::from_secs(5);
 
 pub enum Push {
@@ -39,7 +39,7 @@ pub enum Push {
 
 /// Dropping it unsubscribes.
 pub struct Subscription {
-    pushes: UnboundedReceiver<Result<Push, Failure>>,
+    pushes: UnboundedReceiver<Result<Push, CallError>>,
     _receiver: JoinSet<()>,
 }
 
@@ -51,7 +51,7 @@ impl Subscription {
         Self { pushes, _receiver: task }
     }
 
-    pub async fn next(&mut self) -> Result<Push, Failure> {
+    pub async fn next(&mut self) -> Result<Push, CallError> {
         self.pushes.recv().await.unwrap_or(Ok(Push::End))
     }
 }
@@ -59,15 +59,15 @@ impl Subscription {
 pub struct Receiver {
     pub settings: Arc<Settings>,
     pub body: Body,
-    pub room: Arc<Room>,
-    /// Has `MOST_BLOCKED` places, for the whole task.
+    pub room: Arc<ShardBudget>,
+    /// Has `MAX_BLOCKED` places, for the whole task.
     pub blocked: Arc<Semaphore>,
     /// Reserved before subscribing, so that a shard that is behind gets on with each subscription.
     pub reserved: Option<Permit>,
 }
 
 impl Receiver {
-    async fn run(mut self, pushes: UnboundedSender<Result<Push, Failure>>) {
+    async fn run(mut self, pushes: UnboundedSender<Result<Push, CallError>>) {
         loop {
             let push = self.receive().await;
             let is_last = !matches!(push, Ok(Push::Event { .. }));
@@ -77,7 +77,7 @@ impl Receiver {
         }
     }
 
-    async fn receive(&mut self) -> Result<Push, Failure> {
+    async fn receive(&mut self) -> Result<Push, CallError> {
         loop {
             // A frame begins with its whole length, in four bytes.
             let mut frame = Vec::new();
@@ -103,16 +103,16 @@ impl Receiver {
     }
 
     /// Leaves `frame` short if the subscription ends first.
-    async fn read(&mut self, frame: &mut Vec<u8>, length: usize) -> Result<(), Failure> {
+    async fn read(&mut self, frame: &mut Vec<u8>, length: usize) -> Result<(), CallError> {
         match timeout(self.settings.timeout, self.body.read(frame, length)).await {
             Ok(Ok(_)) => Ok(()),
             Ok(Err(cause)) => Err(self.failure(cause)),
-            Err(_) => Err(Failure::passing("the subscription fell silent")),
+            Err(_) => Err(CallError::transient("the subscription fell silent")),
         }
     }
 
     /// `None` if too much was pushed during the wait.
-    async fn make_room(&mut self, length: usize) -> Result<Option<Permit>, Failure> {
+    async fn make_room(&mut self, length: usize) -> Result<Option<Permit>, CallError> {
         let weight = self.room.weight_of(length);
         if let Some(mut permit) = self.reserved.take()
             && self.room.try_fit(&mut permit, weight)
@@ -138,7 +138,7 @@ impl Receiver {
     }
 
     /// `None` for a frame that is not about records, such as the first.
-    fn decode(&self, frame: &[u8]) -> Result<Option<Reply>, Failure> {
+    fn decode(&self, frame: &[u8]) -> Result<Option<Reply>, CallError> {
         let message = read_message_from(frame).map_err(|cause| self.failure(cause.into()))?;
         let headers =
             parse_response_headers(&message).map_err(|cause| self.failure(cause.into()))?;
@@ -149,12 +149,12 @@ impl Receiver {
             ("event", _) => Ok(None),
             (_, exception) => {
                 let detail = String::from_utf8_lossy(message.payload());
-                Err(Failure::of_event(&self.settings, &format!("{exception}: {detail}")))
+                Err(CallError::of_event(&self.settings, &format!("{exception}: {detail}")))
             }
         }
     }
 
-    fn failure(&self, cause: BoxError) -> Failure {
-        Failure::of_event(&self.settings, &causes(&*cause))
+    fn failure(&self, cause: BoxError) -> CallError {
+        CallError::of_event(&self.settings, &causes(&*cause))
     }
 }

@@ -7,7 +7,7 @@ use async_nats::{ConnectOptions, ServerAddr};
 use offtake_core::config::{Config, Key, Problems, Secret, text};
 use offtake_core::{Error, Result};
 
-use crate::settings::A_DAY;
+pub const A_DAY: i64 = 86_400;
 
 pub const URL: Key = Key::list(
     "destination.nats.url",
@@ -110,7 +110,7 @@ impl Access {
             .request_timeout(Some(self.request_timeout))
             .require_tls(self.requires_tls);
         if let Some(path) = &self.root_certificates {
-            read_file(path)?;
+            text::read_bytes(path).map_err(|cause| unreadable(path, &cause))?;
             options = options.add_root_certificates(path.clone());
         }
         let with_credentials = |options: ConnectOptions, text: &str| {
@@ -134,7 +134,11 @@ impl Access {
 }
 
 fn read_file(path: &Path) -> Result<String> {
-    text::read(path).map_err(|cause| Error::fatal(format!("{} {cause}", path.display())))
+    text::read(path).map_err(|cause| unreadable(path, &cause))
+}
+
+fn unreadable(path: &Path, cause: &str) -> Error {
+    Error::fatal(format!("{} {cause}", path.display()))
 }
 
 impl Auth {

@@ -5,7 +5,9 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use offtake_core::{BadRecords, Framing, Packer, Parcel, Result, Shortfall, Step, TaskContext};
+use offtake_core::{
+    BadRecords, EncodedBatch, Framing, Packer, PartialFailure, Result, Step, TaskContext,
+};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::settings::Settings;
@@ -14,9 +16,9 @@ use crate::settings::Settings;
 pub struct Buffer {
     pub payload: Bytes,
     pub id: Option<String>,
-    /// The index of its parcel in the step.
+    /// The index of its batch in the step.
     pub parcel: usize,
-    /// The indexes in that parcel of the records that it holds rows of, ascending.
+    /// The indexes in that batch of the records that it holds rows of, ascending.
     pub records: Vec<usize>,
     rows: usize,
 }
@@ -41,13 +43,17 @@ impl Packing {
     }
 
     /// The step's messages, as far as the first bad record that may not be skipped.
-    pub async fn cut(&self, step: &Step, limit: usize) -> (Vec<Buffer>, Result<(), Shortfall>) {
+    pub async fn cut(
+        &self,
+        step: &Step,
+        limit: usize,
+    ) -> (Vec<Buffer>, Result<(), PartialFailure>) {
         let mut all = Vec::new();
-        for (index, parcel) in step.parcels.iter().enumerate() {
+        for (index, batch) in step.parcels.iter().enumerate() {
             let mut buffers = Vec::new();
             let outcome = self.cut_parcel(step, index, limit, &mut buffers).await;
             if let Some(origin) = &self.origin {
-                identify(origin, parcel, &mut buffers);
+                identify(origin, batch, &mut buffers);
             }
             all.append(&mut buffers);
             if outcome.is_err() {
@@ -63,16 +69,16 @@ impl Packing {
         index: usize,
         limit: usize,
         buffers: &mut Vec<Buffer>,
-    ) -> Result<(), Shortfall> {
-        let parcel = &step.parcels[index];
+    ) -> Result<(), PartialFailure> {
+        let batch = &step.parcels[index];
         let room = limit.saturating_sub(self.header_bytes);
-        let (mut owners, mut rows): (Vec<_>, Vec<_>) = (parcel.messages.list.iter())
-            .map(|message| (message.record, parcel.messages.value(message).unwrap_or_default()))
+        let (mut owners, mut rows): (Vec<_>, Vec<_>) = (batch.messages.list.iter())
+            .map(|message| (message.record, batch.messages.value(message).unwrap_or_default()))
             .unzip();
         let mut outcome = Ok(());
         let mut next = 0;
         while let Some(&record) = owners.get(next) {
-            let stop = |error| Shortfall { delivered: step.cut_before(index, record), error };
+            let stop = |error| PartialFailure { delivered: step.cut_before(index, record), error };
             let (payload, count) = self.fill(&rows[next..], room).map_err(stop)?;
             if payload.len() <= room {
                 let mut records = owners[next..next + count].to_vec();
@@ -88,7 +94,7 @@ impl Packing {
                 continue;
             }
             // Of one record of the service, all is delivered or nothing.
-            let unit = parcel.unit(record);
+            let unit = batch.unit(record);
             let [first, mut end] =
                 [unit.start, unit.end].map(|at| owners.partition_point(|owner| *owner < at));
             while next > first {
@@ -99,7 +105,7 @@ impl Packing {
                 payload.len()
             );
             if let Err(error) =
-                self.bad_records.skip_all(&parcel.partition, &parcel.records[unit], cause).await
+                self.bad_records.skip_all(&batch.partition, &batch.records[unit], cause).await
             {
                 outcome = Err(stop(error));
                 end = rows.len();
@@ -134,7 +140,7 @@ impl Packing {
 /// Gives each buffer `<transaction>-<hash>-<n>`. The transaction stands for the source records in
 /// the buffer, so a replay reproduces it, and equal payloads from other records do not share it.
 /// Changing how it is derived lets a replay across an upgrade store duplicates.
-fn identify(origin: &str, parcel: &Parcel, buffers: &mut [Buffer]) {
+fn identify(origin: &str, batch: &EncodedBatch, buffers: &mut [Buffer]) {
     let mut identity = String::new();
     let mut seen = HashMap::<u128, u32>::new();
     // Counted by index, not by identity: a message that a queue hands out twice must get one id.
@@ -142,8 +148,8 @@ fn identify(origin: &str, parcel: &Parcel, buffers: &mut [Buffer]) {
         identity.clear();
         seen.clear();
         // Writing to a String cannot fail.
-        let _ = write!(identity, "{origin}\0{}\0{}", parcel.partition.stream, parcel.partition.id);
-        for record in group[0].records.iter().map(|index| &parcel.records[*index]) {
+        let _ = write!(identity, "{origin}\0{}\0{}", batch.partition.stream, batch.partition.id);
+        for record in group[0].records.iter().map(|index| &batch.records[*index]) {
             let _ = write!(identity, "\0{}\0{}", record.position, record.part);
         }
         let transaction = xxh3_128(identity.as_bytes());

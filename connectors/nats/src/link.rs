@@ -8,7 +8,7 @@ use async_nats::client::PublishErrorKind;
 use async_nats::connection::State;
 use async_nats::{Client, ConnectErrorKind, Event, RequestErrorKind, Subscriber};
 use futures::StreamExt;
-use offtake_core::{Error, Monitor, Result, causes, lock};
+use offtake_core::{Error, Result, TaskMetrics, causes, lock};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
@@ -36,7 +36,7 @@ pub struct Link {
 
 impl Link {
     /// Waits out a server that is down, and fails if the subject is not bound to a stream.
-    pub async fn open(settings: Arc<Settings>, monitor: &Monitor) -> Result<Self> {
+    pub async fn open(settings: Arc<Settings>, monitor: &TaskMetrics) -> Result<Self> {
         let attempt = async || {
             let mut connection = Connection::open(&settings).await?;
             let limit = connection.confirmed_limit(&settings).await?;
@@ -155,10 +155,10 @@ impl Connection {
                 }
                 std::future::ready(())
             });
-        let patience = access.connection_timeout * (access.servers.len() as u32 + 1);
+        let limit = access.connection_timeout * (access.servers.len() as u32 + 1);
         let failed =
             |cause: &str| format!("cannot connect to NATS at {}: {cause}", access.describe());
-        let client = timeout(patience, options.connect(&access.servers[..]))
+        let client = timeout(limit, options.connect(&access.servers[..]))
             .await
             .map_err(|_| Error::transient(failed("timed out")))?
             .map_err(|error| {

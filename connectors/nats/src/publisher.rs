@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use offtake_core::{Backoff, BadRecords, Cut, Error, Result, Shortfall, Step, TaskContext};
+use offtake_core::{Backoff, BadRecords, Cut, Error, PartialFailure, Result, Step, TaskContext};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 
@@ -17,7 +17,7 @@ use crate::reply::Reply;
 
 pub struct Job {
     pub step: Arc<Step>,
-    pub receipt: oneshot::Sender<Result<(), Shortfall>>,
+    pub receipt: oneshot::Sender<Result<(), PartialFailure>>,
 }
 
 /// A job whose messages are queued.
@@ -26,7 +26,7 @@ struct Begun {
     /// The number after that of its last message.
     end: u64,
     /// What its receipt says if those are all settled.
-    outcome: Result<(), Shortfall>,
+    outcome: Result<(), PartialFailure>,
     /// The latest record to be skipped, which may have rows in several rejected messages.
     skipped: Option<Cut>,
 }
@@ -34,12 +34,12 @@ struct Begun {
 impl Begun {
     /// Every record with a row in a rejected message is a bad record.
     async fn skip(&mut self, buffer: &Buffer, cause: &str, bad_records: &BadRecords) -> Result<()> {
-        let parcel = &self.job.step.parcels[buffer.parcel];
+        let batch = &self.job.step.parcels[buffer.parcel];
         for &record in &buffer.records {
             let place = Cut { parcel: buffer.parcel, record };
             if self.skipped.replace(place) != Some(place) {
                 let cause = format!("NATS rejected its message: {cause}");
-                bad_records.skip(&parcel.partition, &parcel.records[record], cause).await?;
+                bad_records.skip(&batch.partition, &batch.records[record], cause).await?;
             }
         }
         Ok(())
@@ -90,15 +90,18 @@ impl Publisher {
     }
 
     pub async fn run(mut self, mut jobs: mpsc::UnboundedReceiver<Job>) {
-        if let Err(shortfall) = self.publish(&mut jobs).await
+        if let Err(failure) = self.publish(&mut jobs).await
             && let Some(begun) = self.jobs.pop_front()
         {
-            let _ = begun.job.receipt.send(Err(shortfall));
+            let _ = begun.job.receipt.send(Err(failure));
         }
     }
 
     /// A failure is that of the oldest job.
-    async fn publish(&mut self, jobs: &mut mpsc::UnboundedReceiver<Job>) -> Result<(), Shortfall> {
+    async fn publish(
+        &mut self,
+        jobs: &mut mpsc::UnboundedReceiver<Job>,
+    ) -> Result<(), PartialFailure> {
         loop {
             self.settle().await?;
             self.send().await;
@@ -229,7 +232,7 @@ impl Publisher {
     }
 
     /// Takes what has a final answer off the queue's front, and gives finished jobs their receipts.
-    async fn settle(&mut self) -> Result<(), Shortfall> {
+    async fn settle(&mut self) -> Result<(), PartialFailure> {
         while let Some(begun) = self.jobs.front_mut() {
             if begun.end == self.first {
                 begun.outcome.clone()?;
@@ -259,13 +262,13 @@ impl Publisher {
     }
 
     /// Fails the oldest job just before the oldest unsettled message.
-    fn stop_at_front(&self, error: Error) -> Shortfall {
+    fn stop_at_front(&self, error: Error) -> PartialFailure {
         let front = self.jobs.front().zip(self.queue.front());
         let cut = front.filter(|(begun, _)| begun.end > self.first).map(
             |(begun, Pending { buffer, .. })| {
                 begun.job.step.cut_before(buffer.parcel, buffer.records[0])
             },
         );
-        Shortfall { delivered: cut.unwrap_or_default(), error }
+        PartialFailure { delivered: cut.unwrap_or_default(), error }
     }
 }

@@ -94,7 +94,7 @@ mod tests {
 
     #[test]
     fn a_busy_or_full_server_is_retried_and_a_refused_message_is_not() {
-        let passing = [
+        let transient = [
             (503, 10008),
             (500, 10118),
             (409, 10158),
@@ -107,7 +107,7 @@ mod tests {
             (503, 10039),
             (503, 10077),
         ];
-        for (status, code) in passing {
+        for (status, code) in transient {
             assert!(matches!(refusal(status, code, "no space left"), Reply::TryAgain(_)), "{code}");
         }
         for (status, code) in

@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_nats::{HeaderMap, HeaderName, HeaderValue};
 use offtake_core::config::{Config, Key, Problems};
 
-use crate::access::{self, Access};
+use crate::access::{self, A_DAY, Access};
 
 /// What the server stores at most.
 const MAX_HEADER_BYTES: usize = 65_535;
@@ -14,7 +14,6 @@ const HEADER_FRAME_BYTES: usize = 12;
 pub const ID_HEADER: &str = "Nats-Msg-Id";
 /// 128 bits in decimal, 128 in hexadecimal, 32 in decimal, and two hyphens.
 const LONGEST_ID: usize = 39 + 32 + 10 + 2;
-pub const A_DAY: i64 = 86_400;
 
 const SUBJECT: Key = Key::text(
     "destination.nats.subject",

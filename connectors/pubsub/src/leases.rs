@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use offtake_core::{Backoff, Monitor, Result, lock};
+use offtake_core::{Backoff, Error, Result, TaskMetrics, lock};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
-use tonic::Code;
+use tonic::{Code, Status};
 
 use crate::client::Client;
 use crate::wire;
@@ -21,12 +21,12 @@ pub const FIRST_DEADLINE: Duration = Duration::from_secs(10);
 /// An exactly-once subscription voids an ack id the moment that its deadline passes.
 const EXACTLY_ONCE_DEADLINE: Duration = Duration::from_secs(60);
 const EXTENSION_TICK: Duration = Duration::from_millis(500);
-const MOST_IDS: usize = 1000;
+const MAX_IDS: usize = 1000;
 /// The service refuses a request of over 512 KB.
-const MOST_ID_BYTES: usize = 400_000;
+const MAX_ID_BYTES: usize = 400_000;
 const CALLS_AT_ONCE: usize = 8;
 /// An id that is refused for this long is left to be redelivered, so that others can go ahead.
-const PATIENCE_WITH_AN_ID: Duration = Duration::from_secs(60);
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Names the messages of one reply. Tickets rise in the order of arrival.
 pub type Ticket = u64;
@@ -53,9 +53,33 @@ enum Verb {
     HandBack,
 }
 
-pub struct Leases {
-    client: Client,
-    monitor: Arc<Monitor>,
+/// The calls that settle messages.
+pub trait Subscriber {
+    async fn acknowledge(&self, ack_ids: Vec<Bytes>) -> Result<(), Status>;
+
+    /// Zero seconds hands the messages back.
+    async fn set_deadline(&self, ack_ids: Vec<Bytes>, seconds: i32) -> Result<(), Status>;
+
+    fn failure(&self, status: &Status) -> Error;
+}
+
+impl Subscriber for Client {
+    async fn acknowledge(&self, ack_ids: Vec<Bytes>) -> Result<(), Status> {
+        Client::acknowledge(self, ack_ids).await
+    }
+
+    async fn set_deadline(&self, ack_ids: Vec<Bytes>, seconds: i32) -> Result<(), Status> {
+        Client::set_deadline(self, ack_ids, seconds).await
+    }
+
+    fn failure(&self, status: &Status) -> Error {
+        Client::failure(self, status)
+    }
+}
+
+pub struct Leases<S = Client> {
+    client: S,
+    monitor: Arc<TaskMetrics>,
     step: Duration,
     longest: Duration,
     held: Mutex<Held>,
@@ -64,9 +88,9 @@ pub struct Leases {
     wake: Notify,
 }
 
-impl Leases {
+impl<S: Subscriber> Leases<S> {
     /// Each extension is by `step`, for `longest` in all.
-    pub fn new(client: Client, monitor: Arc<Monitor>, step: Duration, longest: Duration) -> Self {
+    pub fn new(client: S, monitor: Arc<TaskMetrics>, step: Duration, longest: Duration) -> Self {
         Self {
             client,
             monitor,
@@ -211,7 +235,7 @@ impl Leases {
             }
             let error = self.client.failure(&status);
             if !refused.is_empty() {
-                let may_retry = began.elapsed() < PATIENCE_WITH_AN_ID;
+                let may_retry = began.elapsed() < SETTLE_TIMEOUT;
                 ids.retain(|id| may_retry && refused.get(id) == Some(&true));
                 let lost = refused.len() - ids.len().min(refused.len());
                 if lost > 0 && matches!(verb, Verb::Acknowledge) {
@@ -241,7 +265,7 @@ fn requests(ack_ids: Vec<Bytes>) -> Vec<Vec<Bytes>> {
     for id in ack_ids {
         bytes += id.len();
         match requests.last_mut() {
-            Some(last) if last.len() < MOST_IDS && bytes <= MOST_ID_BYTES => last.push(id),
+            Some(last) if last.len() < MAX_IDS && bytes <= MAX_ID_BYTES => last.push(id),
             _ => {
                 bytes = id.len();
                 requests.push(vec![id]);
@@ -250,3 +274,6 @@ fn requests(ack_ids: Vec<Bytes>) -> Vec<Vec<Bytes>> {
     }
     requests
 }
+
+#[cfg(test)]
+mod tests;

@@ -4,7 +4,7 @@ mod client;
 mod credentials;
 mod leases;
 mod mapping;
-mod pump;
+mod pull_stream;
 mod settings;
 mod source;
 mod wire;
@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use offtake_core::shape::Shape;
-use offtake_core::{Fields, Result, Source, SourceContext, SourcePlan, SourcePlugin};
+use offtake_core::{Fields, Result, Resumption, Source, SourceContext, SourcePlan, SourcePlugin};
 
 use crate::settings::Settings;
 use crate::source::PubSubSource;
@@ -36,6 +36,10 @@ impl SourcePlan for PubSubPlan {
         } else {
             Shape::PayloadOrAttributes
         }
+    }
+
+    fn resumption(&self) -> Resumption {
+        Resumption::Redelivery
     }
 
     fn keeps_key_order(&self) -> bool {

@@ -8,7 +8,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use google_cloud_auth::credentials::Credentials;
 use offtake_core::{
-    Ack, Batch, Checkpoint, Fields, Outlet, Partition, Record, Result, Slot, Source, SourceContext,
+    Ack, Batch, BatchSender, Checkpoint, Fields, OffsetKey, Partition, Record, Result, Source,
+    SourceContext,
 };
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -20,7 +21,7 @@ use tracing::Instrument;
 use crate::client::Client;
 use crate::leases::{FIRST_DEADLINE, Leases, Ticket};
 use crate::mapping::Mapping;
-use crate::pump::{Event, Pump};
+use crate::pull_stream::{Event, PullStream};
 use crate::settings::Settings;
 use crate::wire::PullRequest;
 
@@ -38,9 +39,9 @@ pub struct PubSubSource {
     partition: Arc<Partition>,
     count: u64,
     leases: Arc<Leases>,
-    keeper: AbortOnDropHandle<Result<()>>,
+    lease_renewal: AbortOnDropHandle<Result<()>>,
     /// They outlive `read`, to lease what was still on its way so that it is handed back.
-    pumps: JoinSet<()>,
+    pull_streams: JoinSet<()>,
 }
 
 impl PubSubSource {
@@ -54,7 +55,7 @@ impl PubSubSource {
         let keeping =
             async move { kept.keep().await.inspect_err(|error| task.alarm.raise(error.clone())) };
         let partition = Partition {
-            slot: Slot::Task(context.task.task_id),
+            slot: OffsetKey::Task(context.task.task_id),
             stream: settings.subscription.clone(),
             id: String::new(),
             offset_field: settings.subscription.clone(),
@@ -71,8 +72,8 @@ impl PubSubSource {
         Ok(Self {
             mapping: settings.mapping.clone(),
             partition: Arc::new(partition),
-            keeper: AbortOnDropHandle::new(tokio::spawn(keeping.in_current_span())),
-            pumps: JoinSet::new(),
+            lease_renewal: AbortOnDropHandle::new(tokio::spawn(keeping.in_current_span())),
+            pull_streams: JoinSet::new(),
             settings,
             context,
             credentials,
@@ -85,11 +86,11 @@ impl PubSubSource {
     /// stream has its lease extended. The service's flow control keeps what they queue within it.
     fn start_pumps(
         &mut self,
-        outlet: &Outlet,
+        sender: &BatchSender,
         stop: &CancellationToken,
     ) -> Result<mpsc::Receiver<Event>> {
         let settings = &self.settings;
-        let flow_bytes = settings.flow_bytes.min(outlet.budget.capacity() as i64 / 4);
+        let flow_bytes = settings.flow_bytes.min(sender.budget.capacity() as i64 / 4);
         let (events, receiver) =
             mpsc::channel(settings.flow_messages.clamp(64, 1 << 20) as usize + 64);
         let first_request = PullRequest {
@@ -104,7 +105,7 @@ impl PubSubSource {
         for number in 0..settings.streams as usize {
             let credentials = self.credentials.clone();
             let client_id = format!("offtake-{:032x}", fastrand::u128(..));
-            let pump = Pump {
+            let pull_stream = PullStream {
                 number,
                 client: Client::new(&settings.endpoint, credentials, &settings.subscription)?,
                 first_request: PullRequest { client_id, ..first_request.clone() },
@@ -115,16 +116,21 @@ impl PubSubSource {
                 monitor: self.context.task.monitor.clone(),
                 stop: stop.clone(),
             };
-            self.pumps.spawn(pump.run().in_current_span());
+            self.pull_streams.spawn(pull_stream.run().in_current_span());
         }
         Ok(receiver)
     }
 
-    async fn send(&self, records: Vec<Record>, tickets: Vec<(Ticket, usize)>, outlet: &Outlet) {
+    async fn send(
+        &self,
+        records: Vec<Record>,
+        tickets: Vec<(Ticket, usize)>,
+        sender: &BatchSender,
+    ) {
         let Some(last) = records.last() else { return };
         let offset = Some(self.partition.offset_after(&last.position));
-        let permit = outlet.budget.reserve(records.iter().map(Record::weight).sum()).await;
-        outlet.send(Batch {
+        let permit = sender.budget.reserve(records.iter().map(Record::weight).sum()).await;
+        sender.send(Batch {
             partition: self.partition.clone(),
             records,
             checkpoint: Checkpoint { offset, notes: Fields::new() },
@@ -136,15 +142,15 @@ impl PubSubSource {
 
 #[async_trait]
 impl Source for PubSubSource {
-    async fn read(&mut self, outlet: Outlet) -> Result<()> {
+    async fn read(&mut self, sender: BatchSender) -> Result<()> {
         let stop = CancellationToken::new();
         let _stop_on_drop = stop.clone().drop_guard();
-        let mut queue = self.start_pumps(&outlet, &stop)?;
+        let mut queue = self.start_pumps(&sender, &stop)?;
         let (mut events, mut idle_streams) = (Vec::new(), BTreeSet::new());
         let mut busy_at = Instant::now();
         while queue.recv_many(&mut events, REPLIES_IN_A_BATCH).await > 0 {
             // While messages are outstanding, flow control may be the reason for a silence.
-            if outlet.budget.in_use() > 0
+            if sender.budget.in_use() > 0
                 || self.leases.is_acknowledging()
                 || events.iter().any(|event| matches!(event, Event::Arrived(..)))
             {
@@ -163,7 +169,7 @@ impl Source for PubSubSource {
                             record
                         }));
                         if weight >= FULL_BATCH {
-                            self.send(take(&mut records), take(&mut tickets), &outlet).await;
+                            self.send(take(&mut records), take(&mut tickets), &sender).await;
                             (weight, busy_at) = (0, Instant::now());
                         }
                     }
@@ -176,7 +182,7 @@ impl Source for PubSubSource {
                     Event::Failed(error) => return Err(error),
                 }
             }
-            self.send(records, tickets, &outlet).await;
+            self.send(records, tickets, &sender).await;
             if idle_streams.len() == self.settings.streams as usize {
                 return Ok(());
             }
@@ -186,9 +192,9 @@ impl Source for PubSubSource {
 
     /// Sends the last acknowledgements, and hands back every message that has none.
     async fn close(&mut self) -> Result<()> {
-        while self.pumps.join_next().await.is_some() {}
+        while self.pull_streams.join_next().await.is_some() {}
         self.leases.close();
-        (&mut self.keeper).await?
+        (&mut self.lease_renewal).await?
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use offtake_core::shape::Shape;
-use offtake_core::{Fields, Result, Source, SourceContext, SourcePlan, SourcePlugin};
+use offtake_core::{Fields, Result, Resumption, Source, SourceContext, SourcePlan, SourcePlugin};
 use serde_json::json;
 
 use crate::settings::Settings;
@@ -27,6 +27,14 @@ struct S2Plan(Arc<Settings>);
 impl SourcePlan for S2Plan {
     fn shape(&self) -> Shape {
         Shape::Payload
+    }
+
+    fn resumption(&self) -> Resumption {
+        Resumption::FromOffset
+    }
+
+    fn can_seek(&self) -> bool {
+        true
     }
 
     fn max_tasks(&self) -> u32 {

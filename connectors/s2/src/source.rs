@@ -8,8 +8,8 @@ use std::time::SystemTime;
 use async_trait::async_trait;
 use futures::StreamExt;
 use offtake_core::{
-    Backoff, Batch, Checkpoint, Error, Fields, Header, Monitor, Outlet, Partition, Position,
-    Record, Result, Slot, Source, SourceContext, blocking,
+    Backoff, Batch, BatchSender, Checkpoint, Error, Fields, Header, OffsetKey, Partition, Position,
+    Record, Result, Seek, Source, SourceContext, TaskMetrics, blocking,
 };
 use s2_sdk::read_session::ReadSession;
 use s2_sdk::types::{
@@ -32,6 +32,7 @@ pub struct S2Source {
     basin: S2Basin,
     stream: S2Stream,
     partition: Arc<Partition>,
+    start: Start,
     /// The next number to read; `None` until the start is resolved.
     next: Option<u64>,
     /// The tail that was seen first, where a run that ends when idle ends.
@@ -47,7 +48,7 @@ enum Event {
 
 impl S2Source {
     pub async fn open(settings: Arc<Settings>, context: SourceContext) -> Result<Self> {
-        let slot = Slot::partition(settings.partition_key());
+        let slot = OffsetKey::partition(settings.partition_key());
         let committed = context.offsets.get(&slot).cloned().unwrap_or_default().checkpoint;
         let read_offset = |offset: Fields| {
             offset.get(SEQ_NUM).and_then(|number| number.as_u64()).ok_or_else(|| {
@@ -62,6 +63,11 @@ impl S2Source {
             offset_field: SEQ_NUM.into(),
             notes: committed.notes,
         });
+        let start = match Seek::stored(&context.offsets) {
+            Some(Seek::Earliest) => Start::Beginning,
+            Some(Seek::Time(millis)) => Start::Timestamp(millis),
+            None => settings.start,
+        };
         let for_client = settings.clone();
         let basin = blocking(move || for_client.client()).await?;
         let stream = basin.stream(settings.stream.clone());
@@ -71,6 +77,7 @@ impl S2Source {
             basin,
             stream,
             partition,
+            start,
             next,
             goal: None,
             backoff: Backoff::default(),
@@ -78,7 +85,7 @@ impl S2Source {
     }
 
     /// Reads over one connection, until the goal is reached (`Ok`) or something fails.
-    async fn follow(&mut self, outlet: &Outlet) -> Result<()> {
+    async fn follow(&mut self, sender: &BatchSender) -> Result<()> {
         let path = &self.settings.path();
         let tail =
             self.stream.check_tail().await.map_err(|error| failure::of_read(path, &error))?;
@@ -86,7 +93,7 @@ impl S2Source {
         if self.context.until_idle.is_some() {
             self.goal.get_or_insert(tail.seq_num);
         }
-        let from = self.position(tail, outlet)?;
+        let from = self.position(tail, sender)?;
         if self.has_reached_goal() {
             return Ok(());
         }
@@ -99,10 +106,10 @@ impl S2Source {
         self.context.task.monitor.recovered(SUBJECT);
         while !self.has_reached_goal() {
             match next_event(&mut session, self.next, path, &self.context.task.monitor).await? {
-                Event::Records(batch) => self.send(batch, outlet).await?,
+                Event::Records(batch) => self.send(batch, sender).await?,
                 Event::Tail(tail) => match self.next {
                     Some(next) => failure::check_sequence(path, next, tail)?,
-                    None => self.anchor(tail, outlet),
+                    None => self.anchor(tail, sender),
                 },
             }
         }
@@ -139,8 +146,8 @@ impl S2Source {
 
     /// Where to read from. A start that is still open after this is fixed by S2's first answer, so
     /// that records which expire meanwhile are no gap.
-    fn position(&mut self, tail: StreamPosition, outlet: &Outlet) -> Result<ReadFrom> {
-        let number = match (self.next, self.settings.start) {
+    fn position(&mut self, tail: StreamPosition, sender: &BatchSender) -> Result<ReadFrom> {
+        let number = match (self.next, self.start) {
             (Some(number), _) | (None, Start::SeqNum(number)) => number,
             (None, Start::Beginning) => return Ok(ReadFrom::SeqNum(0)),
             (None, Start::TailOffset(count)) => {
@@ -159,19 +166,19 @@ impl S2Source {
         if number > tail.seq_num {
             return Err(failure::unwritten(&self.partition.stream, number, tail.seq_num));
         }
-        match (self.next, self.settings.start) {
+        match (self.next, self.start) {
             (Some(_), _) => {}
             // It cannot drift, and if it proves to be trimmed, correcting the config must be enough.
             (None, Start::SeqNum(_)) if number < tail.seq_num => self.next = Some(number),
-            (None, _) => self.anchor(number, outlet),
+            (None, _) => self.anchor(number, sender),
         }
         Ok(ReadFrom::SeqNum(number))
     }
 
-    fn anchor(&mut self, number: u64, outlet: &Outlet) {
+    fn anchor(&mut self, number: u64, sender: &BatchSender) {
         tracing::info!("starting {} at sequence number {number}", self.partition);
         self.next = Some(number);
-        outlet.send(Batch::empty(self.partition.clone(), self.checkpoint(number)));
+        sender.send(Batch::empty(self.partition.clone(), self.checkpoint(number)));
     }
 
     fn checkpoint(&self, next: u64) -> Checkpoint {
@@ -180,7 +187,7 @@ impl S2Source {
     }
 
     /// Sends the records that are in sequence, and fails at the first that is not.
-    async fn send(&mut self, batch: ReadBatch, outlet: &Outlet) -> Result<()> {
+    async fn send(&mut self, batch: ReadBatch, sender: &BatchSender) -> Result<()> {
         let (Some(first), Some(last)) = (batch.records.first(), batch.records.last()) else {
             return Ok(());
         };
@@ -189,7 +196,7 @@ impl S2Source {
         let lag = if is_at_tail { 0 } else { now().saturating_sub(last.timestamp) };
         self.context.task.monitor.set_lag(&self.partition.stream, lag.try_into().ok());
         if self.next.is_none() {
-            self.anchor(first.seq_num, outlet);
+            self.anchor(first.seq_num, sender);
         }
         let began = self.next.unwrap_or(first.seq_num);
         let mut next = began;
@@ -202,9 +209,9 @@ impl S2Source {
             Ok(())
         });
         if next > began {
-            let permit = outlet.budget.reserve(records.iter().map(Record::weight).sum()).await;
+            let permit = sender.budget.reserve(records.iter().map(Record::weight).sum()).await;
             let empty = Batch::empty(self.partition.clone(), self.checkpoint(next));
-            outlet.send(Batch { records, permit, ..empty });
+            sender.send(Batch { records, permit, ..empty });
             self.next = Some(next);
             self.backoff.reset();
         }
@@ -214,9 +221,9 @@ impl S2Source {
 
 #[async_trait]
 impl Source for S2Source {
-    async fn read(&mut self, outlet: Outlet) -> Result<()> {
+    async fn read(&mut self, sender: BatchSender) -> Result<()> {
         loop {
-            match self.follow(&outlet).await {
+            match self.follow(&sender).await {
                 Err(error) if error.is_transient() => {
                     self.context.task.monitor.retrying(SUBJECT, error)
                 }
@@ -233,7 +240,7 @@ async fn next_event(
     session: &mut ReadSession,
     next: Option<u64>,
     path: &str,
-    monitor: &Monitor,
+    monitor: &TaskMetrics,
 ) -> Result<Event> {
     poll_fn(|context| match session.poll_next_unpin(context) {
         Poll::Ready(Some(read)) => {

@@ -10,8 +10,7 @@ use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
-use crate::listener::Peer;
-use crate::reply::{Failure, Reply};
+use crate::reply::{ApiError, Reply};
 use crate::users::Users;
 
 pub struct Access {
@@ -20,6 +19,11 @@ pub struct Access {
     pub hosts: Vec<String>,
     pub origins: Vec<String>,
     pub methods: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Peer {
+    pub is_loopback: bool,
 }
 
 pub async fn admit(
@@ -41,7 +45,7 @@ pub async fn admit(
         allowed.into_response()
     } else if access.users.as_ref().is_some_and(|users| !users.admit(authorization)) {
         let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"Offtake\"")];
-        (challenge, Failure::new(StatusCode::UNAUTHORIZED, "User cannot access the resource."))
+        (challenge, ApiError::new(StatusCode::UNAUTHORIZED, "User cannot access the resource."))
             .into_response()
     } else {
         next.run(request).await
@@ -61,7 +65,7 @@ impl Access {
         let host = text(request, header::HOST).or(request.uri().authority().map(Authority::as_str));
         // A page can point its own name at 127.0.0.1, and is then the same origin as the worker.
         if peer.is_loopback && !host.is_none_or(|host| self.knows(host)) {
-            return Err(Failure::new(
+            return Err(ApiError::new(
                 StatusCode::FORBIDDEN,
                 "The Host header is not a name of this worker; add it to rest.allowed.hosts",
             ));
@@ -76,7 +80,7 @@ impl Access {
         };
         let foreign = origin.filter(|origin| !is_own(origin));
         if foreign.is_some_and(|origin| !self.allows(origin, request.method())) {
-            return Err(Failure::new(
+            return Err(ApiError::new(
                 StatusCode::FORBIDDEN,
                 "Pages of this Origin may not make this request; see access.control.allow.origin and .methods",
             ));
@@ -89,7 +93,7 @@ impl Access {
         if [Method::POST, Method::PUT, Method::PATCH].contains(request.method())
             && !text(request, header::CONTENT_TYPE).is_none_or(is_json)
         {
-            return Err(Failure::new(
+            return Err(ApiError::new(
                 StatusCode::UNSUPPORTED_MEDIA_TYPE,
                 "HTTP 415 Unsupported Media Type; send Content-Type: application/json",
             ));

@@ -6,11 +6,11 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use offtake_core::cluster::{Restart, State, Status, Target, View};
 use offtake_core::config::{Config, Key, NAME};
-use offtake_runtime::herder::{Herder, Refusal, Verdict};
-use offtake_runtime::keys;
+use offtake_runtime::herder::{CommandResult, Herder, Refusal};
+use offtake_runtime::{Origin, keys};
 use serde_json::{Map, Value, json};
 
-use crate::reply::{Body, Failure, Reply};
+use crate::reply::{ApiError, Body, Reply};
 use crate::{Ready, VERSION};
 
 pub type Parameters = Query<Vec<(String, String)>>;
@@ -38,16 +38,16 @@ pub async fn list(Ready(herder): Ready, parameters: Parameters) -> Json<Value> {
 pub async fn create(Ready(herder): Ready, Body(mut body): Body) -> Reply<Response> {
     let name = body.get("name").and_then(Value::as_str).unwrap_or_default().trim().to_owned();
     let Some(Value::Object(config)) = body.remove("config") else {
-        return Err(Failure::bad_request(
+        return Err(ApiError::bad_request(
             "The body must have a \"name\", and the settings in a \"config\" object",
         ));
     };
-    let unknown = || Failure::bad_request("initial_state must be RUNNING, PAUSED or STOPPED");
+    let unknown = || ApiError::bad_request("initial_state must be RUNNING, PAUSED or STOPPED");
     let state = body.get("initial_state").filter(|state| !state.is_null());
     let target = state
         .map(|state| state.as_str().and_then(Target::initial).ok_or_else(unknown))
         .transpose()?;
-    herder.create(&name, named(&name, Body(config).config()?)?, target).await?;
+    herder.create(&name, with_name(&name, Body(config).config()?)?, Origin::Rest, target).await?;
     created(&herder, &name)
 }
 
@@ -57,7 +57,7 @@ pub async fn put_config(
     body: Body,
 ) -> Reply<Response> {
     let (name, config) = (name.trim(), body.config()?);
-    if herder.configure(name, |_| named(name, config)).await? {
+    if herder.put_config(name, Origin::Rest, |_| with_name(name, config.clone())).await? {
         return created(&herder, name);
     }
     Ok(info_now(&herder, name)?.into_response())
@@ -67,15 +67,15 @@ pub async fn patch_config(Ready(herder): Ready, Path(name): Path<String>, body: 
     let settings = body.settings()?;
     let patch = |present: Option<Config>| {
         let mut config = present.ok_or_else(|| Refusal::no_connector(&name))?;
-        for (key, value) in settings {
+        for (key, value) in settings.clone() {
             match value {
                 Some(value) => config.set(key, value),
                 None => drop(config.remove(&key)),
             }
         }
-        named(&name, config)
+        with_name(&name, config)
     };
-    herder.configure(&name, patch).await?;
+    herder.put_config(&name, Origin::Rest, patch).await?;
     info_now(&herder, &name)
 }
 
@@ -94,7 +94,7 @@ pub async fn delete(Ready(herder): Ready, Path(name): Path<String>) -> Reply<Sta
 pub async fn status(Ready(herder): Ready, Path(name): Path<String>) -> Reply {
     status_of(&herder.current_view().await, &name)
         .map(Json)
-        .ok_or_else(|| Failure::not_found(format!("No status found for connector {name}")))
+        .ok_or_else(|| ApiError::not_found(format!("No status found for connector {name}")))
 }
 
 pub async fn pause(Ready(herder): Ready, Path(name): Path<String>) -> Reply<StatusCode> {
@@ -153,7 +153,7 @@ pub async fn task_status(
     let found = view.task_statuses(&name).find(|(id, _)| task.parse() == Ok(*id));
     found
         .map(|(id, status)| Json(state_of(Some(id), status)))
-        .ok_or_else(|| Failure::not_found(format!("No status found for task {name}-{task}")))
+        .ok_or_else(|| ApiError::not_found(format!("No status found for task {name}-{task}")))
 }
 
 pub async fn restart_task(
@@ -165,7 +165,7 @@ pub async fn restart_task(
         .parse()
         .ok()
         .filter(|id| *id < count)
-        .ok_or_else(|| Failure::not_found(format!("Task {name}-{task} not found")))?;
+        .ok_or_else(|| ApiError::not_found(format!("Task {name}-{task} not found")))?;
     Ok(herder.restart(&name, Restart::Task(id)).await.map(|()| StatusCode::NO_CONTENT)?)
 }
 
@@ -176,17 +176,17 @@ pub async fn topics(Ready(herder): Ready, Path(name): Path<String>) -> Reply {
 }
 
 pub async fn reset_topics(Ready(herder): Ready, Path(name): Path<String>) -> Reply<StatusCode> {
-    require(&herder, &keys::TRACK_TOPICS).and(require(&herder, &keys::ALLOW_TOPIC_RESET))?;
+    require(&herder, &keys::TRACK_TOPICS).and(require(&herder, &crate::keys::ALLOW_TOPIC_RESET))?;
     Ok(herder.reset_topics(&name).await.map(|()| StatusCode::ACCEPTED)?)
 }
 
 fn require(herder: &Herder, switch: &Key) -> Reply<()> {
     let forbidden =
-        || Failure::new(StatusCode::FORBIDDEN, format!("The worker's {} is false", switch.name));
+        || ApiError::new(StatusCode::FORBIDDEN, format!("The worker's {} is false", switch.name));
     herder.planner().worker.flag(switch).then_some(()).ok_or_else(forbidden)
 }
 
-fn named(name: &str, mut config: Config) -> Verdict<Config> {
+fn with_name(name: &str, mut config: Config) -> CommandResult<Config> {
     if let Some(other) = config.raw(&NAME).filter(|other| other.trim() != name) {
         return Err(Refusal::BadRequest(format!(
             "The config's name ({other}) differs from the connector's ({name})"
@@ -209,7 +209,7 @@ fn created(herder: &Herder, name: &str) -> Reply<Response> {
         .into_response())
 }
 
-fn config_of<'a>(view: &'a View, name: &str) -> Verdict<&'a Config> {
+fn config_of<'a>(view: &'a View, name: &str) -> CommandResult<&'a Config> {
     view.connectors
         .get(name)
         .map(|connector| &connector.config)

@@ -4,20 +4,20 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::{Path, State};
+use axum::extract::Path;
 use axum::http::header;
 use axum::response::IntoResponse;
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use offtake_core::config::{Config, Problems};
+use offtake_core::config::Config;
 use offtake_core::shape::Shape;
-use offtake_core::{Error, OffsetRow, Offsets, Parcel, blocking};
-use offtake_runtime::ConnectorPlan;
+use offtake_core::{EncodedBatch, Error, OffsetRow, Offsets};
 use offtake_runtime::dead_letters::Letter;
 use offtake_runtime::herder::{Herder, Refusal};
+use offtake_runtime::{ConnectorPlan, Origin};
 use serde_json::{Value, json};
 
-use crate::reply::{Body, Failure, Reply};
+use crate::reply::{ApiError, Body, Reply};
 use crate::{Api, Ready};
 
 const POLICY: &str = "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
@@ -36,7 +36,7 @@ const FILES: [(&str, &str, &str); 9] = [
 
 const PREVIEW_RECORDS: usize = 5;
 const PREVIEW_IDLE: Duration = Duration::from_secs(2);
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(15);
 const LETTERS_SHOWN: usize = 50;
 const CHARACTERS_SHOWN: usize = 2000;
 
@@ -67,7 +67,7 @@ async fn details(Ready(herder): Ready, Path(name): Path<String>) -> Reply {
     let (offsets, offsets_error) =
         match tokio::time::timeout(PREVIEW_IDLE, herder.offsets(&name)).await {
             Ok(Ok(offsets)) => (offsets, None),
-            Ok(Err(refusal)) => (Offsets::new(), Some(Failure::from(refusal).message)),
+            Ok(Err(refusal)) => (Offsets::new(), Some(ApiError::from(refusal).message)),
             Err(_) => (Offsets::new(), Some("The offsets cannot be read just now.".into())),
         };
     let ended =
@@ -80,29 +80,27 @@ async fn details(Ready(herder): Ready, Path(name): Path<String>) -> Reply {
             ((at, task.id, order), json!({"at": at, "task_id": task.id, "text": text}))
         }));
     });
+    let plan = tokio::time::timeout(PREVIEW_IDLE, herder.plan(&name)).await;
+    let lineage = plan.ok().and_then(Result::ok).map(|plan| plan.source.lineage());
     Ok(Json(json!({
         "config": config.values(),
         "offsets": OffsetRow::list(&name, &offsets),
         "offsets_error": offsets_error,
         "ended": ended,
-        "lineage": herder.plan(&name).map(|plan| plan.source.lineage()).unwrap_or_default(),
+        "lineage": lineage.unwrap_or_default(),
         "errors": errors.into_values().rev().collect::<Value>(),
     })))
 }
 
-async fn dead_letters(
-    State(api): State<Arc<Api>>,
-    Ready(herder): Ready,
-    Path(name): Path<String>,
-) -> Reply {
-    let place = herder.plan(&name)?.bad_records.place().cloned();
-    let place = place.ok_or_else(|| {
-        Failure::bad_request(
+async fn dead_letters(Ready(herder): Ready, Path(name): Path<String>) -> Reply {
+    let plan = herder.plan(&name).await?;
+    let queue = plan.bad_records.queue().ok_or_else(|| {
+        ApiError::bad_request(
             "This connector keeps no dead letters; set errors.deadletterqueue.topic.name or .file",
         )
     })?;
-    let mut letters = blocking(move || (api.read_letters)(place)).await.map_err(Refusal::from)?;
-    letters.retain(|letter| letter.connector == name);
+    let mut letters = queue.read().await.map_err(Refusal::from)?;
+    letters.retain(|letter| letter.connector == *plan.name);
     let show = |letter: &Letter| {
         let position = format!("{} {}", letter.origin.shard, letter.record().position);
         json!({"kept_at": letter.kept_at, "position": position, "reason": letter.reason, "payload": shortened(&String::from_utf8_lossy(&letter.payload))})
@@ -112,7 +110,7 @@ async fn dead_letters(
 
 /// What the output keys must say for this source.
 async fn shape(Ready(herder): Ready, body: Body) -> Reply {
-    let shape = plan(&herder, &body.config()?)?.source.shape();
+    let shape = plan(&herder, &body.config()?).await?.source.shape();
     let value_schema = match shape {
         Shape::Structs { value, .. } => value.name,
         Shape::Payload | Shape::PayloadOrAttributes => "bytes",
@@ -121,10 +119,10 @@ async fn shape(Ready(herder): Ready, body: Body) -> Reply {
 }
 
 async fn preview(Ready(herder): Ready, body: Body) -> Reply<Json<Vec<String>>> {
-    let plan = plan(&herder, &body.config()?)?;
+    let plan = plan(&herder, &body.config()?).await?;
     let mut shown = Vec::new();
-    let show = |parcel: &Parcel| {
-        shown.extend(parcel.messages.values().map(|value| shortened(&plan.encoder.display(value))));
+    let show = |batch: &EncodedBatch| {
+        shown.extend(batch.messages.values().map(|value| shortened(&plan.encoder.display(value))));
         Ok(())
     };
     let reading =
@@ -134,19 +132,16 @@ async fn preview(Ready(herder): Ready, body: Body) -> Reply<Json<Vec<String>>> {
             "The source did not answer in time; check its endpoint, or see the worker's log",
         ))
     };
-    tokio::time::timeout(PATIENCE, reading)
+    tokio::time::timeout(TIMEOUT, reading)
         .await
         .unwrap_or_else(late)
-        .map_err(Failure::bad_request)?;
+        .map_err(ApiError::bad_request)?;
     Ok(Json(shown))
 }
 
-fn plan(herder: &Herder, config: &Config) -> Reply<ConnectorPlan> {
-    let mut problems = Problems::default();
-    herder
-        .planner()
-        .plan_confined(config, &mut problems)
-        .ok_or_else(|| Failure::bad_request(problems))
+async fn plan(herder: &Herder, config: &Config) -> Reply<ConnectorPlan> {
+    let (plan, problems) = herder.validate(config, Origin::Rest).await?;
+    plan.ok_or_else(|| ApiError::bad_request(problems))
 }
 
 fn shortened(text: &str) -> String {

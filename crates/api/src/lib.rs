@@ -3,6 +3,7 @@
 mod access;
 mod connectors;
 mod console;
+pub mod keys;
 mod listener;
 mod loggers;
 mod metrics;
@@ -21,16 +22,14 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::routing::{get, post, put};
 use axum::{Json, Router, middleware};
-use offtake_runtime::dead_letters::{Letter, Place};
 use offtake_runtime::herder::Herder;
 use serde_json::{Value, json};
 
 pub use crate::listener::Listeners;
 pub use crate::loggers::Loggers;
 pub use crate::overview::{Progress, StatusRow};
-use crate::reply::Failure;
+use crate::reply::ApiError;
 pub use crate::settings::{Settings, machine_name};
-pub use crate::tls::{KeyStores, ReadKeyStores};
 
 /// Tools check this before they use a route, so it names the Connect release that the API follows.
 const CONNECT_VERSION: &str = "4.4.0";
@@ -41,20 +40,11 @@ pub struct Api {
     herder: OnceLock<Arc<Herder>>,
     pub kafka_cluster_id: OnceLock<String>,
     loggers: Loggers,
-    read_letters: ReadLetters,
 }
 
-/// Blocks until it has read every dead letter in a place.
-pub type ReadLetters = fn(Place) -> offtake_core::Result<Vec<Letter>>;
-
 impl Api {
-    pub fn new(loggers: Loggers, read_letters: ReadLetters) -> Arc<Self> {
-        Arc::new(Self {
-            herder: OnceLock::new(),
-            kafka_cluster_id: OnceLock::new(),
-            loggers,
-            read_letters,
-        })
+    pub fn new(loggers: Loggers) -> Arc<Self> {
+        Arc::new(Self { herder: OnceLock::new(), kafka_cluster_id: OnceLock::new(), loggers })
     }
 
     pub fn attach(self: &Arc<Self>, herder: Arc<Herder>) {
@@ -67,11 +57,14 @@ impl Api {
 struct Ready(Arc<Herder>);
 
 impl FromRequestParts<Arc<Api>> for Ready {
-    type Rejection = Failure;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(_: &mut Parts, api: &Arc<Api>) -> Result<Self, Failure> {
+    async fn from_request_parts(_: &mut Parts, api: &Arc<Api>) -> Result<Self, ApiError> {
         let starting = || {
-            Failure::new(StatusCode::SERVICE_UNAVAILABLE, "The worker is still starting; try again")
+            ApiError::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "The worker is still starting; try again",
+            )
         };
         api.herder.get().cloned().map(Self).ok_or_else(starting)
     }
@@ -105,6 +98,7 @@ fn main_routes() -> Router<Arc<Api>> {
         .route("/connector-plugins", get(plugins::list))
         .route("/connector-plugins/{plugin}/config", get(plugins::definitions))
         .route("/connector-plugins/{plugin}/config/validate", put(plugins::validate))
+        .route("/offtake/connectors/{name}/seek", post(offsets::seek))
         .route("/offtake/offsets", get(offsets::rows))
         .route("/offtake/status", get(overview::rows))
         .route("/metrics", get(metrics::scrape))
@@ -137,7 +131,7 @@ async fn about(State(api): State<Arc<Api>>) -> Json<Value> {
 
 async fn health(State(api): State<Arc<Api>>) -> (StatusCode, Json<Value>) {
     let (code, status, message) =
-        match api.herder.get().map(|herder| herder.cluster().is_in_touch()) {
+        match api.herder.get().map(|herder| herder.cluster().has_session()) {
             Some(true) => (StatusCode::OK, "healthy", "The worker is ready for requests."),
             Some(false) => (
                 StatusCode::INTERNAL_SERVER_ERROR,

@@ -14,6 +14,7 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 
+use crate::access::Peer;
 use crate::settings::{Address, machine_name};
 use crate::{Api, Settings, admin_routes, guarded, main_routes};
 
@@ -139,11 +140,6 @@ impl Listener for Acceptor {
     fn local_addr(&self) -> io::Result<SocketAddr> {
         self.socket.local_addr()
     }
-}
-
-#[derive(Clone, Copy)]
-pub struct Peer {
-    pub is_loopback: bool,
 }
 
 impl Connected<IncomingStream<'_, Acceptor>> for Peer {

@@ -16,13 +16,13 @@ use tokio::sync::watch;
 use tracing::level_filters::LevelFilter;
 
 use crate::connectors::{Parameters, values_of};
-use crate::reply::{Body, Failure, Reply};
+use crate::reply::{ApiError, Body, Reply};
 use crate::{Api, Ready};
 
 const ROOT: &str = "root";
 /// Our crates' loggers start with this. The client libraries' stay off, since they log secrets.
 const OURS: &str = "offtake";
-const MOST_LOGGERS: usize = 1000;
+const MAX_LOGGERS: usize = 1000;
 /// Log4j's levels.
 const LEVELS: [(&str, LevelFilter); 8] = [
     ("OFF", LevelFilter::OFF),
@@ -61,7 +61,7 @@ impl Loggers {
         let last_modified = Some(offtake_core::now_millis());
         let logger = Logger { level: level.to_uppercase(), last_modified };
         let name = if name.eq_ignore_ascii_case(ROOT) { ROOT } else { name };
-        if levels.len() < MOST_LOGGERS {
+        if levels.len() < MAX_LOGGERS {
             levels.insert(name.to_owned(), logger.clone());
         }
         let below = levels.iter_mut().filter(|(other, _)| name == ROOT || other.starts_with(name));
@@ -86,7 +86,7 @@ pub async fn list(State(api): State<Arc<Api>>) -> Json<Value> {
 
 pub async fn read(State(api): State<Arc<Api>>, Path(name): Path<String>) -> Reply {
     let logger = lock(&api.loggers.levels).get(&name).map(|logger| Json(json!(logger)));
-    logger.ok_or_else(|| Failure::not_found(format!("Logger {name} not found.")))
+    logger.ok_or_else(|| ApiError::not_found(format!("Logger {name} not found.")))
 }
 
 pub async fn set(
@@ -99,9 +99,9 @@ pub async fn set(
     let level = body
         .get("level")
         .and_then(Value::as_str)
-        .ok_or_else(|| Failure::bad_request("The body must have a \"level\""))?;
+        .ok_or_else(|| ApiError::bad_request("The body must have a \"level\""))?;
     filter(level).ok_or_else(|| {
-        Failure::not_found(format!(
+        ApiError::not_found(format!(
             "{level} is not a log level; use ERROR, WARN, INFO, DEBUG or TRACE"
         ))
     })?;

@@ -1,133 +1,171 @@
 //! `/metrics`, in Prometheus's text format.
 
-use std::fmt::{Display, Write};
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
 
-use axum::http::header;
+use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use offtake_core::cluster::State;
-use offtake_core::{Counter, Monitor};
+use offtake_core::{Counter, Durations, TaskMetrics};
 use offtake_runtime::{Task, TaskState};
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::registry::Registry;
 
 use crate::Ready;
+use crate::reply::{ApiError, Reply};
 
-type Read = fn(&Monitor) -> &Counter;
+type Read = fn(&TaskMetrics) -> &Counter;
 
 const COUNTERS: [(&str, &str, Read); 8] = [
-    ("records_read_total", "Records read from the source.", |monitor| &monitor.records_in),
-    ("read_bytes_total", "Payload bytes read from the source.", |monitor| &monitor.bytes_in),
-    ("records_committed_total", "Records confirmed by the destination, or skipped.", |monitor| {
-        &monitor.records_out
+    ("records_read", "Records read from the source.", |task| &task.records_in),
+    ("read_bytes", "Payload bytes read from the source.", |task| &task.bytes_in),
+    ("records_committed", "Records confirmed by the destination, or skipped.", |task| {
+        &task.records_out
     }),
-    ("written_bytes_total", "Encoded bytes confirmed by the destination.", |monitor| {
-        &monitor.bytes_out
-    }),
-    ("retries_total", "Failed attempts that were repeated.", |monitor| &monitor.retries),
-    ("throttles_total", "Calls that the service throttled.", |monitor| &monitor.throttles),
-    ("records_skipped_total", "Bad records that were skipped.", |monitor| &monitor.skipped),
-    ("gaps_total", "Stretches of lost data that were passed over.", |monitor| &monitor.gaps),
+    ("written_bytes", "Encoded bytes confirmed by the destination.", |task| &task.bytes_out),
+    ("retries", "Failed attempts that were repeated.", |task| &task.retries),
+    ("throttles", "Calls that the service throttled.", |task| &task.throttles),
+    ("records_skipped", "Bad records that were skipped.", |task| &task.skipped),
+    ("gaps", "Stretches of lost data that were passed over.", |task| &task.gaps),
 ];
 const STATES: [&str; 5] = ["running", "retrying", "paused", "failed", "ended"];
 
-/// The samples of one metric must stand together, so each is gathered apart.
-#[derive(Default)]
-struct Exposition(Vec<(&'static str, String)>);
+/// One task at the moment of a scrape.
+#[derive(Debug)]
+struct TaskSample {
+    labels: [(&'static str, String); 2],
+    metrics: Arc<TaskMetrics>,
+    budget_used: usize,
+    budget_limit: u32,
+    state: &'static str,
+}
 
-impl Exposition {
-    fn family(&mut self, name: &'static str, kind: &str, help: &str) -> Family<'_> {
-        let index = self.0.iter().position(|(known, _)| *known == name).unwrap_or_else(|| {
-            self.0.push((
-                name,
-                format!("# HELP offtake_{name} {help}\n# TYPE offtake_{name} {kind}\n"),
-            ));
-            self.0.len() - 1
-        });
-        Family { name, text: &mut self.0[index].1 }
+impl TaskSample {
+    fn of(connector: &str, task: &Task) -> Self {
+        Self {
+            labels: [("connector", connector.to_owned()), ("task", task.id.to_string())],
+            metrics: task.monitor.clone(),
+            budget_used: task.budget.in_use(),
+            budget_limit: task.budget_limit,
+            state: match task.state() {
+                TaskState::Running if task.monitor.retry_status().is_some() => "retrying",
+                TaskState::Running => "running",
+                TaskState::Paused => "paused",
+                TaskState::Failed(_) => "failed",
+                TaskState::CaughtUp | TaskState::Stopped => "ended",
+            },
+        }
     }
 
-    fn add_task(&mut self, connector: &str, task: &Task) {
-        let labels = format!("{},{}", label("connector", connector), label("task", task.id));
-        let with = |name, value: &dyn Display| format!("{labels},{}", label(name, value));
+    fn labels_with(&self, name: &'static str, value: &str) -> Labels {
+        self.labels.iter().cloned().chain([(name, value.to_owned())]).collect()
+    }
+}
+
+type Labels = Vec<(&'static str, String)>;
+
+#[derive(Debug)]
+struct Snapshot {
+    tasks: Vec<TaskSample>,
+    has_failed: BTreeMap<String, bool>,
+}
+
+impl Collector for Snapshot {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         for (name, help, read) in COUNTERS {
-            self.family(name, "counter", help).add("", &labels, read(&task.monitor).get());
+            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Counter)?;
+            for task in &self.tasks {
+                let count = read(&task.metrics).get();
+                family
+                    .encode_family(&task.labels)?
+                    .encode_counter::<NoLabelSet, _, u64>(&count, None)?;
+            }
         }
-        self.family(
-            "budget_used_bytes",
-            "gauge",
-            "The part of the task's budget that is reserved.",
-        )
-        .add("", &labels, task.budget.in_use());
-        self.family("budget_limit_bytes", "gauge", "The task's budget.").add(
-            "",
-            &labels,
-            task.budget_limit,
-        );
-        for (partition, millis) in task.monitor.lags() {
-            let mut lag = self.family(
-                "partition_lag_seconds",
-                "gauge",
-                "How far a partition is behind its newest record.",
-            );
-            lag.add("", &with("partition", &partition), millis as f64 / 1000.0);
-        }
-        let current = match task.state() {
-            TaskState::Running if task.monitor.trouble().is_some() => "retrying",
-            TaskState::Running => "running",
-            TaskState::Paused => "paused",
-            TaskState::Failed(_) => "failed",
-            TaskState::CaughtUp | TaskState::Stopped => "ended",
-        };
-        let mut states = self.family("task_state", "gauge", "1 for the state that the task is in.");
-        STATES
-            .iter()
-            .for_each(|state| states.add("", &with("state", state), u8::from(*state == current)));
+        self.encode_gauges(&mut encoder)?;
 
-        let mut commits = self.family(
+        let help = "The time from handing records over to their receipt.";
+        let mut family = encoder.encode_descriptor(
             "commit_duration_seconds",
-            "histogram",
-            "The time from handing records over to their receipt.",
-        );
-        let times = task.monitor.commit_times.snapshot();
-        for (bound, count) in &times.buckets {
-            commits.add("_bucket", &with("le", &bound.as_secs_f64()), count);
+            help,
+            None,
+            MetricType::Histogram,
+        )?;
+        for task in &self.tasks {
+            let times = task.metrics.commit_times.snapshot();
+            family.encode_family(&task.labels)?.encode_histogram::<NoLabelSet>(
+                times.sum.as_secs_f64(),
+                times.count,
+                &separate_buckets(&times),
+                None,
+            )?;
         }
-        commits.add("_bucket", &with("le", &"+Inf"), times.count);
-        commits.add("_sum", &labels, times.sum.as_secs_f64());
-        commits.add("_count", &labels, times.count);
+        Ok(())
     }
 }
 
-struct Family<'a> {
-    name: &'static str,
-    text: &'a mut String,
-}
-
-impl Family<'_> {
-    fn add(&mut self, suffix: &str, labels: &str, value: impl Display) {
-        // Writing to a String cannot fail.
-        let _ = writeln!(self.text, "offtake_{}{suffix}{{{labels}}} {value}", self.name);
+impl Snapshot {
+    fn encode_gauges(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
+        let [mut used, mut limits, mut lags, mut states, mut failed] = [const { Vec::new() }; 5];
+        for task in &self.tasks {
+            used.push((task.labels.to_vec(), task.budget_used as f64));
+            limits.push((task.labels.to_vec(), f64::from(task.budget_limit)));
+            for (partition, millis) in task.metrics.lags() {
+                lags.push((task.labels_with("partition", &partition), millis as f64 / 1000.0));
+            }
+            for state in STATES {
+                states.push((task.labels_with("state", state), f64::from(state == task.state)));
+            }
+        }
+        for (connector, has_failed) in &self.has_failed {
+            failed.push((vec![("connector", connector.clone())], f64::from(*has_failed)));
+        }
+        for (name, help, samples) in [
+            ("budget_used_bytes", "The part of the task's budget that is reserved.", used),
+            ("budget_limit_bytes", "The task's budget.", limits),
+            ("partition_lag_seconds", "How far a partition is behind its newest record.", lags),
+            ("task_state", "1 for the state that the task is in.", states),
+            ("connector_failed", "1 for a connector whose config cannot be started.", failed),
+        ] {
+            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+            for (labels, value) in samples {
+                let mut sample = family.encode_family(&labels)?;
+                // As a float, a large whole number would be written with an exponent.
+                if value.fract() == 0.0 {
+                    sample.encode_gauge(&(value as i64))?;
+                } else {
+                    sample.encode_gauge(&value)?;
+                }
+            }
+        }
+        Ok(())
     }
 }
 
-fn label(name: &str, value: impl Display) -> String {
-    format!(
-        "{name}=\"{}\"",
-        value.to_string().replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
-    )
+/// Each of our buckets includes the ones below it, and the encoder adds them up itself.
+fn separate_buckets(times: &Durations) -> Vec<(f64, u64)> {
+    let (mut buckets, mut below) = (Vec::new(), 0);
+    for (bound, count) in times.buckets {
+        buckets.push((bound.as_secs_f64(), count - below));
+        below = count;
+    }
+    buckets
 }
 
-pub async fn scrape(Ready(herder): Ready) -> impl IntoResponse {
-    let mut exposition = Exposition::default();
-    herder.inspect(|connector, task| exposition.add_task(connector, task));
-    for ((connector, _), status) in
-        herder.view().borrow().statuses.iter().filter(|((_, task), _)| task.is_none())
-    {
-        let mut failed = exposition.family(
-            "connector_failed",
-            "gauge",
-            "1 for a connector whose config cannot be started.",
-        );
-        failed.add("", &label("connector", connector), u8::from(status.state == State::Failed));
+pub async fn scrape(Ready(herder): Ready) -> Reply<impl IntoResponse> {
+    let tasks = herder.inspect(TaskSample::of);
+    let mut has_failed = BTreeMap::new();
+    for ((connector, task), status) in &herder.view().borrow().statuses {
+        if task.is_none() {
+            has_failed.insert(connector.clone(), status.state == State::Failed);
+        }
     }
-    let text: String = exposition.0.into_iter().map(|(_, text)| text).collect();
-    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text)
+    let mut registry = Registry::with_prefix("offtake");
+    registry.register_collector(Box::new(Snapshot { tasks, has_failed }));
+    let mut text = String::new();
+    prometheus_text::encode(&mut text, &registry)
+        .map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
+    Ok(([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text))
 }

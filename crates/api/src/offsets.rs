@@ -2,11 +2,12 @@
 
 use axum::Json;
 use axum::extract::Path;
-use offtake_core::{Fields, OffsetRow};
+use offtake_core::{Fields, OffsetRow, Seek};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::Ready;
-use crate::reply::{Body, Failure, Reply};
+use crate::reply::{ApiError, Body, Reply};
 
 pub async fn read(Ready(herder): Ready, Path(name): Path<String>) -> Reply {
     let rows = OffsetRow::list(&name, &herder.offsets(&name).await?);
@@ -23,7 +24,7 @@ pub async fn alter(Ready(herder): Ready, Path(name): Path<String>, Body(body): B
     let edit =
         |edit: &Value| Some((flat(edit.as_object()?.get("partition"))?, flat(edit.get("offset"))?));
     let edits = edits.and_then(|edits| edits.iter().map(edit).collect()).ok_or_else(|| {
-        Failure::bad_request(r#"Expected {"offsets": [{"partition": {...}, "offset": {...} or null}]}, with at least one entry and nothing nested"#)
+        ApiError::bad_request(r#"Expected {"offsets": [{"partition": {...}, "offset": {...} or null}]}, with at least one entry and nothing nested"#)
     })?;
     herder.alter_offsets(&name, edits).await?;
     Ok(Json(json!({"message": "The offsets for this connector have been altered successfully"})))
@@ -32,6 +33,16 @@ pub async fn alter(Ready(herder): Ready, Path(name): Path<String>, Body(body): B
 pub async fn reset(Ready(herder): Ready, Path(name): Path<String>) -> Reply {
     herder.reset_offsets(&name).await?;
     Ok(Json(json!({"message": "The offsets for this connector have been reset successfully"})))
+}
+
+pub async fn seek(Ready(herder): Ready, Path(name): Path<String>, Body(body): Body) -> Reply {
+    let seek = body.get("to").and_then(|to| Seek::deserialize(to).ok()).ok_or_else(|| {
+        ApiError::bad_request(
+            r#"Expected {"to": "earliest"} or {"to": {"time": <epoch milliseconds>}}"#,
+        )
+    })?;
+    herder.seek(&name, seek).await?;
+    Ok(Json(json!({"message": "The offsets for this connector have been moved successfully"})))
 }
 
 pub async fn rows(Ready(herder): Ready) -> Reply<Json<Vec<OffsetRow>>> {

@@ -3,12 +3,12 @@
 use axum::Json;
 use axum::extract::Path;
 use offtake_core::SourcePlugin;
-use offtake_core::config::{self, Config, Key, Kind, Problems, Support};
-use offtake_runtime::{Plugins, keys};
+use offtake_core::config::{self, Config, Key, Kind, Support};
+use offtake_runtime::{Origin, Plugins, keys};
 use serde_json::{Value, json};
 
 use crate::connectors::{Parameters, values_of};
-use crate::reply::{Body, Failure, Reply};
+use crate::reply::{ApiError, Body, Reply};
 use crate::{Ready, VERSION};
 
 const HIDDEN: &str = "[hidden]";
@@ -23,7 +23,7 @@ pub async fn list(Ready(herder): Ready, parameters: Parameters) -> Json<Value> {
         .map(|class| (*class, "source"));
     let wants_all =
         values_of(&parameters, "connectorsOnly").any(|value| !value.eq_ignore_ascii_case("true"));
-    let others = offtake_format::CLASSES.iter().copied().filter(|_| wants_all);
+    let others = offtake_format::classes().into_iter().filter(|_| wants_all);
     Json(
         sources
             .chain(others)
@@ -40,13 +40,13 @@ pub async fn definitions(Ready(herder): Ready, Path(name): Path<String>) -> Repl
         }
         None if config::find_class(
             &name,
-            offtake_format::CLASSES.iter().map(|(class, _)| *class),
+            offtake_format::classes().into_iter().map(|(class, _)| class),
         )
         .is_some() =>
         {
             Ok(Json(json!([])))
         }
-        None => Err(Failure::not_found(format!("Unknown plugin {name}."))),
+        None => Err(ApiError::not_found(format!("Unknown plugin {name}."))),
     }
 }
 
@@ -54,17 +54,16 @@ pub async fn validate(Ready(herder): Ready, Path(name): Path<String>, body: Body
     let (config, plugins) = (body.config()?, herder.planner().plugins);
     let class = config
         .text(&keys::CLASS)
-        .ok_or_else(|| Failure::bad_request("The config has no connector.class"))?;
+        .ok_or_else(|| ApiError::bad_request("The config has no connector.class"))?;
     let source = plugins.source(class).ok_or_else(|| {
-        Failure::bad_request(format!("No connector is called {class}; see GET /connector-plugins"))
+        ApiError::bad_request(format!("No connector is called {class}; see GET /connector-plugins"))
     })?;
     if plugins.source(&name).is_none_or(|named| named.classes != source.classes) {
-        return Err(Failure::bad_request(format!(
+        return Err(ApiError::bad_request(format!(
             "The config's connector.class ({class}) is not the plugin in the path ({name})"
         )));
     }
-    let mut problems = Problems::default();
-    herder.planner().plan_confined(&config, &mut problems);
+    let (_, problems) = herder.validate(&config, Origin::Rest).await?;
 
     let keys: Vec<_> = grouped_keys(plugins, source).collect();
     let errors = |is_about: &dyn Fn(&str) -> bool| {

@@ -15,14 +15,14 @@ use serde_json::{Value, json};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(90);
 
-pub type Reply<T = Json<Value>> = Result<T, Failure>;
+pub type Reply<T = Json<Value>> = Result<T, ApiError>;
 
-pub struct Failure {
+pub struct ApiError {
     status: StatusCode,
     pub message: String,
 }
 
-impl Failure {
+impl ApiError {
     pub fn new(status: StatusCode, message: impl ToString) -> Self {
         Self { status, message: message.to_string() }
     }
@@ -36,14 +36,14 @@ impl Failure {
     }
 }
 
-impl IntoResponse for Failure {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         (self.status, Json(json!({"error_code": self.status.as_u16(), "message": self.message})))
             .into_response()
     }
 }
 
-impl From<Refusal> for Failure {
+impl From<Refusal> for ApiError {
     fn from(refusal: Refusal) -> Self {
         match refusal {
             Refusal::NotFound(message) => Self::not_found(message),
@@ -65,14 +65,14 @@ pub async fn as_connect_does(mut request: Request, next: Next) -> Response {
         *request.uri_mut() = trimmed;
     }
     let Ok(response) = tokio::time::timeout(REQUEST_TIMEOUT, next.run(request)).await else {
-        return Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "Request timed out")
+        return ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "Request timed out")
             .into_response();
     };
     let is_json =
         response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == "application/json");
     match response.status() {
         status if status.is_client_error() && !is_json => {
-            Failure::new(status, format!("HTTP {status}")).into_response()
+            ApiError::new(status, format!("HTTP {status}")).into_response()
         }
         _ => response,
     }
@@ -82,26 +82,28 @@ pub async fn as_connect_does(mut request: Request, next: Next) -> Response {
 pub struct Body(pub serde_json::Map<String, Value>);
 
 impl<S: Send + Sync> FromRequest<S> for Body {
-    type Rejection = Failure;
+    type Rejection = ApiError;
 
     async fn from_request(request: Request, state: &S) -> Reply<Self> {
         let bytes =
             Bytes::from_request(request, state).await.map_err(|rejection| {
                 match rejection.status() {
-                    StatusCode::PAYLOAD_TOO_LARGE => Failure::new(
+                    StatusCode::PAYLOAD_TOO_LARGE => ApiError::new(
                         rejection.status(),
                         "The body is larger than the limit of 1 MiB",
                     ),
-                    _ => Failure::bad_request("The body could not be read"),
+                    _ => ApiError::bad_request("The body could not be read"),
                 }
             })?;
         // Bodies are often files, sent as they were saved.
-        let text = text::decode(&bytes)
-            .map_err(|cause| Failure::bad_request(format!("The body {cause}")))?;
+        let text = text::decode_unicode(&bytes)
+            .map_err(|cause| ApiError::bad_request(format!("The body {cause}")))?;
         match serde_json::from_str(&text) {
             Ok(Value::Object(members)) => Ok(Self(members)),
-            Ok(_) => Err(Failure::bad_request("The body must be a JSON object")),
-            Err(error) => Err(Failure::bad_request(format!("The body is not valid JSON: {error}"))),
+            Ok(_) => Err(ApiError::bad_request("The body must be a JSON object")),
+            Err(error) => {
+                Err(ApiError::bad_request(format!("The body is not valid JSON: {error}")))
+            }
         }
     }
 }
@@ -113,7 +115,7 @@ impl Body {
             Value::Null => Ok((key, None)),
             Value::String(text) => Ok((key, Some(text))),
             Value::Bool(_) | Value::Number(_) => Ok((key, Some(value.to_string()))),
-            _ => Err(Failure::bad_request(format!(
+            _ => Err(ApiError::bad_request(format!(
                 "The value of {key} must be a string, a number or a boolean"
             ))),
         };

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use axum::http::Uri;
 use offtake_core::config::{Config, Key, Problems};
-use offtake_runtime::keys;
 use rustls::ServerConfig;
 
 use crate::access::Access;
-use crate::tls::{self, ReadKeyStores};
+use crate::keys;
+use crate::tls;
 use crate::users::Users;
 
 pub struct Address {
@@ -29,18 +29,15 @@ pub struct Settings {
 
 impl Settings {
     /// The caller discards the result if a problem was reported.
-    pub fn read(worker: &Config, read_stores: ReadKeyStores, problems: &mut Problems) -> Self {
+    pub fn read(worker: &Config, problems: &mut Problems) -> Self {
         let mut addresses = |key: &Key| {
             let mut address = |url| {
                 let Some((is_https, host, port)) = parse(url) else {
                     problems.invalid(worker, key, "addresses such as http://127.0.0.1:8083 or https://:8443, separated by commas");
                     return None;
                 };
-                let tls = if is_https {
-                    Some(tls::server_config(worker, key, read_stores, problems)?)
-                } else {
-                    None
-                };
+                let tls =
+                    if is_https { Some(tls::server_config(worker, key, problems)?) } else { None };
                 Some(Address { host, port, tls })
             };
             worker.list(key).into_iter().filter_map(&mut address).collect::<Vec<_>>()

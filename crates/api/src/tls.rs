@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use offtake_core::config::{Config, Key, Problems};
+use offtake_java::ssl::{self, KeyStores};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
@@ -15,20 +16,10 @@ const CLIENT_AUTH: Key = Key::choice(
 )
 .or("none");
 
-/// The stores' contents, as PEM.
-pub struct KeyStores {
-    pub key_and_chain: Option<(String, String)>,
-    pub trusted: Option<String>,
-}
-
-/// Checks a set of `ssl.*` settings, and opens the stores that they name.
-pub type ReadKeyStores = fn(&Config, &mut Problems) -> KeyStores;
-
 /// As in Connect, settings under `<listeners>.https.` replace the unprefixed ones altogether.
 pub fn server_config(
     worker: &Config,
     listeners: &Key,
-    read_stores: ReadKeyStores,
     problems: &mut Problems,
 ) -> Option<Arc<ServerConfig>> {
     let mut prefix = format!("{}.https.", listeners.name);
@@ -43,7 +34,8 @@ pub fn server_config(
         .into_iter()
         .collect();
     offtake_core::config::check(&client_auth, &[&CLIENT_AUTH], &mut found);
-    let stores = read_stores(&settings, &mut found);
+    offtake_core::config::check(&settings, &ssl::KEYS.iter().collect::<Vec<_>>(), &mut found);
+    let stores = KeyStores::read(&settings, &mut found);
     let config = (!found.has_errors()).then(|| build(stores, client_auth.choice(&CLIENT_AUTH)));
     problems.absorb(&prefix, found);
     config?

@@ -4,16 +4,15 @@ use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use offtake_core::config::{self, Config, Problems, Secret, properties, text};
-use offtake_runtime::keys::{EXTENSIONS, LOGIN_CONFIG};
-use regex::Regex;
+use offtake_java::jaas;
 use subtle::ConstantTimeEq;
+
+use crate::keys::{EXTENSIONS, LOGIN_CONFIG};
 
 const EXTENSION: &str =
     "org.apache.kafka.connect.rest.basic.auth.extension.BasicAuthSecurityRestExtension";
 /// Where Kafka's start scripts take JVM options from.
 const OPTION_VARIABLES: [&str; 2] = ["KAFKA_OPTS", "JAVA_TOOL_OPTIONS"];
-const COMMENT: &str = r"(?s:/\*.*?\*/)|(?m:^\s*//.*$)";
-const ENTRY: &str = r#"KafkaConnect\s*\{\s*[\w.]*PropertyFileLoginModule\s+(?i:required|requisite)\s+file\s*=\s*"([^"]+)"\s*;\s*\}"#;
 
 /// Each as `name:password`.
 pub struct Users(Vec<Secret>);
@@ -59,20 +58,18 @@ impl Users {
         })?;
         let read =
             |path: &str| text::read(Path::new(path)).map_err(|cause| format!("{path} {cause}"));
-        let pattern = |pattern| Regex::new(pattern).map_err(|error| error.to_string());
-        let jaas = pattern(COMMENT)?.replace_all(&read(&jaas_path)?, "").into_owned();
-        let entry = pattern(ENTRY)?.captures(&jaas).ok_or_else(|| {
+        let login = jaas::parse_section(&read(&jaas_path)?, "KafkaConnect").ok().filter(|login| {
+            login.module == "PropertyFileLoginModule"
+                && ["required", "requisite"].contains(&&*login.flag)
+        });
+        let file = login.and_then(|mut login| login.options.remove("file")).ok_or_else(|| {
             format!(r#"{jaas_path} must hold KafkaConnect {{ org.apache.kafka.connect.rest.basic.auth.extension.PropertyFileLoginModule required file="FILE"; }}; no other login module is available"#)
         })?;
-        let users = properties::parse(&read(&entry[1])?)
-            .map_err(|cause| format!("{}: {cause}", &entry[1]))?;
+        let users = properties::parse(&read(&file)?).map_err(|cause| format!("{file}: {cause}"))?;
         // As in Java, the last line for a name counts.
         let users: std::collections::BTreeMap<_, _> = users.into_iter().collect();
         if users.is_empty() {
-            return Err(format!(
-                "{} lists no users; add a line such as `name: password`",
-                &entry[1]
-            ));
+            return Err(format!("{file} lists no users; add a line such as `name: password`"));
         }
         Ok(Self(
             users

@@ -6,6 +6,8 @@ use std::time::Duration;
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
+use crate::flags::{Idle, duration};
+
 /// Moves Kinesis, Pub/Sub and S2 streams into Kafka, SQL tables, NATS and files, with Kafka Connect's configs and offsets.
 #[derive(Parser)]
 #[command(name = "offtake", version)]
@@ -100,23 +102,6 @@ pub struct Listen {
 }
 
 #[derive(clap::Args)]
-pub struct Idle {
-    /// Exit once every source has caught up and all is committed
-    #[arg(long)]
-    pub until_idle: bool,
-
-    /// How long Pub/Sub must be silent to count as caught up, as 3s or 500ms
-    #[arg(long, value_name = "TIME", default_value = "3s", value_parser = duration)]
-    pub idle_timeout: Duration,
-}
-
-impl Idle {
-    pub fn limit(&self) -> Option<Duration> {
-        self.until_idle.then_some(self.idle_timeout)
-    }
-}
-
-#[derive(clap::Args)]
 pub struct Preview {
     /// A connector file, and the worker's properties if its converters or providers matter
     #[arg(required = true, num_args = 1..=2, value_name = "FILE")]
@@ -135,19 +120,4 @@ pub fn completions(shell: Shell) -> Vec<u8> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Args::command(), "offtake", &mut script);
     script
-}
-
-fn duration(text: &str) -> Result<Duration, String> {
-    let units = [("ms", 0.001), ("s", 1.0), ("m", 60.0)];
-    let split =
-        units.into_iter().find_map(|(unit, seconds)| Some((text.strip_suffix(unit)?, seconds)));
-    let (number, seconds) = split.unwrap_or((text, 1.0));
-    let duration = number
-        .trim()
-        .parse::<f64>()
-        .ok()
-        .and_then(|number| Duration::try_from_secs_f64(number * seconds).ok());
-    duration
-        .filter(|duration| !duration.is_zero())
-        .ok_or_else(|| "expected a positive time such as 3s, 500ms or 2m".into())
 }

@@ -2,16 +2,16 @@
 
 use std::io::{ErrorKind, Write};
 
-pub type Outcome<T = ()> = Result<T, Failure>;
+pub type Outcome<T = ()> = Result<T, ExitError>;
 
-pub enum Failure {
+pub enum ExitError {
     /// A task or statement failed.
     Run(String),
     /// Bad usage or config.
     Usage(String),
 }
 
-impl Failure {
+impl ExitError {
     /// Prints the failure and returns its exit code.
     pub fn report(self) -> i32 {
         let (code, message) = match self {
@@ -23,7 +23,7 @@ impl Failure {
     }
 }
 
-impl From<offtake_core::Error> for Failure {
+impl From<offtake_core::Error> for ExitError {
     fn from(error: offtake_core::Error) -> Self {
         Self::Run(error.message)
     }

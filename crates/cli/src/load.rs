@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use offtake_api::{KeyStores, Settings};
+use offtake_api::Settings;
 use offtake_core::config::{Config, NAME, Problems, Severity};
 use offtake_runtime::files::{self, ConfigFile};
-use offtake_runtime::{ConnectorPlan, Planner};
+use offtake_runtime::{ConnectorPlan, Origin, Planner};
 
-use crate::exit::{Failure, Outcome, print, tell};
+use crate::exit::{ExitError, Outcome, print, tell};
 use crate::plugins::PLUGINS;
 
 pub struct Loaded {
@@ -28,15 +28,6 @@ pub fn validate(paths: &[PathBuf]) -> Outcome {
     Ok(paths.iter().try_for_each(|path| print(format!("{}: ok", path.display())))?)
 }
 
-/// HTTPS listeners take the same key and trust stores as Kafka's clients do.
-pub fn api_settings(worker: &Config, problems: &mut Problems) -> Settings {
-    let read_stores = |settings: &Config, problems: &mut Problems| {
-        let (key_and_chain, trusted) = offtake_kafka::read_key_stores(settings, problems);
-        KeyStores { key_and_chain, trusted }
-    };
-    Settings::read(worker, read_stores, problems)
-}
-
 fn check(paths: &[PathBuf], run_together: bool) -> Outcome<Loaded> {
     let mut reports: Vec<(&Path, Problems)> = Vec::new();
     let mut planner = None;
@@ -49,7 +40,7 @@ fn check(paths: &[PathBuf], run_together: bool) -> Outcome<Loaded> {
                     problems.error("", "is a second worker file; if it is meant as a connector, it lacks connector.class");
                 }
                 let own = Planner::new(PLUGINS, &config, &mut problems);
-                api_settings(&own.worker, &mut problems);
+                Settings::read(&own.worker, &mut problems);
                 planner.get_or_insert(own);
             }
             Some(ConfigFile::Connector(config)) => unplanned.push((reports.len(), config)),
@@ -74,12 +65,13 @@ fn check(paths: &[PathBuf], run_together: bool) -> Outcome<Loaded> {
                 problems.warn(NAME.name, message)
             }
         }
-        connectors.extend(planner.plan(&config, problems).map(|plan| (config, plan)));
+        connectors
+            .extend(planner.plan(&config, Origin::Local, problems).map(|plan| (config, plan)));
     }
     match report(&reports) {
         0 => Ok(Loaded { planner, connectors }),
-        1 => Err(Failure::Usage("1 error in the config".into())),
-        errors => Err(Failure::Usage(format!("{errors} errors in the config"))),
+        1 => Err(ExitError::Usage("1 error in the config".into())),
+        errors => Err(ExitError::Usage(format!("{errors} errors in the config"))),
     }
 }
 

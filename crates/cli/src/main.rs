@@ -3,13 +3,14 @@
 mod args;
 mod dead_letters;
 mod exit;
+mod flags;
 mod load;
 mod logging;
 mod offsets;
 mod plugins;
 mod preview;
+mod progress;
 mod reference;
-mod remote;
 mod signals;
 mod sql;
 mod status;
@@ -19,7 +20,7 @@ mod worker;
 use clap::Parser;
 
 use crate::args::{Args, Command};
-use crate::exit::Failure;
+use crate::exit::ExitError;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -35,13 +36,13 @@ async fn main() {
         Command::Distributed(command) => worker::distributed(command, loggers).await,
         Command::Status(command) => status::run(command).await,
         Command::Completions { shell } => {
-            exit::print(args::completions(shell)).map_err(Failure::from)
+            exit::print(args::completions(shell)).map_err(ExitError::from)
         }
         Command::Validate { files } => load::validate(&files),
         Command::Preview(command) => preview::run(command).await,
         Command::Reference { json_schema } => {
             let page = if json_schema { reference::json_schema() } else { reference::markdown() };
-            exit::print(page).map_err(Failure::from)
+            exit::print(page).map_err(ExitError::from)
         }
         Command::Offsets { json, worker } => {
             offsets::run(&args.state_dir, worker.as_deref(), json).await
@@ -50,5 +51,5 @@ async fn main() {
         Command::DeadLetters(command) => dead_letters::run(command, &args.state_dir).await,
     };
     // Leaving the runtime would wait for blocked threads, such as one writing to a full pipe.
-    std::process::exit(outcome.map_or_else(Failure::report, |()| 0));
+    std::process::exit(outcome.map_or_else(ExitError::report, |()| 0));
 }

@@ -1,48 +1,24 @@
 //! `offtake offsets`.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::Path;
 
-use offtake_core::cluster::OffsetStores;
 use offtake_core::config::Problems;
 use offtake_core::{Error, OffsetRow};
 use offtake_kafka::TopicStores;
-use offtake_runtime::state::{self, read_versioned, write_versioned};
-use serde::{Deserialize, Serialize};
+use offtake_pipelines::folder;
+use offtake_runtime::Origin;
+use offtake_runtime::state::{self, LastRun};
 use serde_json::json;
 
 use crate::exit::{Outcome, print, tell};
+use crate::flags::worker_client;
 use crate::load::{Loaded, load};
-use crate::remote::WorkerClient;
+use crate::progress::Stderr;
 use crate::table;
-
-const WHEREABOUTS: &str = "files.json";
-const VERSION: u32 = 1;
-
-/// The files that the last standalone worker was started with. They are named rather than copied,
-/// so that their secrets stay where they are.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Whereabouts {
-    working_folder: PathBuf,
-    files: Vec<PathBuf>,
-    /// Whether any of their connectors keeps its offsets in a database or a topic.
-    has_offsets_elsewhere: bool,
-}
-
-impl Whereabouts {
-    pub fn record(state_dir: &Path, files: &[PathBuf], has_offsets_elsewhere: bool) -> Outcome {
-        let working_folder = std::env::current_dir().unwrap_or_default();
-        Ok(write_versioned(
-            &state_dir.join(WHEREABOUTS),
-            VERSION,
-            &Self { working_folder, files: files.to_vec(), has_offsets_elsewhere },
-        )?)
-    }
-}
 
 pub async fn run(state_dir: &Path, worker: Option<&str>, as_json: bool) -> Outcome {
     let rows = match worker {
-        Some(worker) => WorkerClient::new(worker)?.report("offsets").await?,
+        Some(worker) => worker_client(worker)?.report("offsets").await?,
         None => stored_rows(state_dir).await?,
     };
     if as_json {
@@ -70,13 +46,13 @@ async fn stored_rows(state_dir: &Path) -> Outcome<Vec<OffsetRow>> {
             state_dir.display()
         ));
     }
-    let file = Arc::new(state::read_offsets(state_dir)?);
+    let file = state::read_offsets(state_dir)?;
     let mut rows = file.rows()?;
-    rows.extend(crate::sql::offsets(state_dir).await?);
+    rows.extend(folder::offsets(state_dir, &Stderr::default()).await?);
 
-    let last_run: Whereabouts =
-        read_versioned(&state_dir.join(WHEREABOUTS), VERSION)?.unwrap_or_default();
-    let created = state::stored_connectors(state_dir)?;
+    let Some(last_run) = LastRun::read(state_dir)? else { return Ok(rows) };
+    let mut created = folder::read(state_dir)?.connectors;
+    created.retain(|_, connector| !folder::is_pipeline(connector));
     if !last_run.has_offsets_elsewhere && created.is_empty() {
         return Ok(rows);
     }
@@ -88,13 +64,12 @@ async fn stored_rows(state_dir: &Path) -> Outcome<Vec<OffsetRow>> {
         ))
     })?;
     let Loaded { planner, connectors } = load(&last_run.files)?;
-    let stores =
-        TopicStores::new(&planner.worker, TopicStores::of_worker(&planner.worker)?.unwrap_or(file));
-    let created =
-        created.iter().filter_map(|config| planner.plan_confined(config, &mut Problems::default()));
+    let stores = TopicStores::standalone(&planner.worker, || Ok(file))?;
+    let created = created.values().filter_map(|stored| {
+        planner.plan(&stored.config(), Origin::Rest, &mut Problems::default())
+    });
     for plan in created.chain(connectors.into_iter().map(|(_, plan)| plan)) {
-        let store =
-            plan.destination.own_store().map_or_else(|| stores.for_connector(&plan.config), Ok)?;
+        let store = plan.offset_store(&stores)?;
         rows.retain(|row| *row.connector != *plan.name);
         rows.extend(OffsetRow::list(&plan.name, &store.load(&plan.name).await?));
     }

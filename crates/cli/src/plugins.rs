@@ -16,4 +16,5 @@ pub const PLUGINS: Plugins = Plugins {
         offtake_nats::NATS,
         offtake_database::SQL,
     ],
+    more_worker_keys: offtake_api::keys::WORKER,
 };

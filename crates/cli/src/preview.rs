@@ -1,18 +1,18 @@
 //! `offtake preview`.
 
-use offtake_core::{Offsets, Parcel};
+use offtake_core::{EncodedBatch, Offsets};
 
 use crate::args::Preview;
-use crate::exit::{Failure, Outcome, print, tell};
+use crate::exit::{ExitError, Outcome, print, tell};
 use crate::load::load;
 
 pub async fn run(command: Preview) -> Outcome {
     let loaded = load(&command.files)?;
     let [(_, plan)] = &loaded.connectors[..] else {
-        return Err(Failure::Usage("preview takes exactly one connector file".into()));
+        return Err(ExitError::Usage("preview takes exactly one connector file".into()));
     };
-    let show = |parcel: &Parcel| {
-        parcel.messages.values().try_for_each(|value| print(plan.encoder.display(value)))
+    let show = |batch: &EncodedBatch| {
+        batch.messages.values().try_for_each(|value| print(plan.encoder.display(value)))
     };
     let shown =
         offtake_runtime::preview(plan, Offsets::new(), command.limit, command.idle_timeout, show)

@@ -2,12 +2,12 @@
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::exit::{Failure, Outcome};
+use crate::exit::{ExitError, Outcome};
 
 /// Resolves at SIGTERM or SIGINT. They are caught from this call on, not from the first poll.
 pub fn stop_requested() -> Outcome<impl Future<Output = ()>> {
     let listen = |kind| {
-        signal(kind).map_err(|error| Failure::Run(format!("cannot listen for signals: {error}")))
+        signal(kind).map_err(|error| ExitError::Run(format!("cannot listen for signals: {error}")))
     };
     let (mut terminate, mut interrupt) =
         (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);

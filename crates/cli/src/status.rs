@@ -1,20 +1,17 @@
-//! `offtake status`, and a backfill's progress line.
+//! `offtake status`.
 
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use offtake_api::StatusRow;
-use offtake_runtime::herder::Herder;
 use serde_json::json;
 
 use crate::exit::{Outcome, print};
-use crate::remote::WorkerClient;
 use crate::table;
 
 /// The time over which a rate is measured.
 const INTERVAL: Duration = Duration::from_secs(1);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
-const CLEAR_LINE: &str = "\r\x1b[K";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,7 +27,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Outcome {
-    let worker = WorkerClient::new(&args.worker)?;
+    let worker = crate::flags::worker_client(&args.worker)?;
     let sample =
         async || worker.report::<Vec<StatusRow>>("status").await.map(|rows| (rows, Instant::now()));
     let (mut earlier, mut since) = sample().await?;
@@ -103,33 +100,6 @@ fn cells(row: &StatusRow, rate: Option<u64>) -> Vec<String> {
     ]
 }
 
-fn seconds(millis: i64) -> String {
+pub fn seconds(millis: i64) -> String {
     format!("{:.1} s", millis as f64 / 1000.0)
-}
-
-/// Keeps one line of progress on the terminal, unless records could be printed there too. Never returns.
-pub async fn show_progress(herder: &Herder) -> std::convert::Infallible {
-    if !std::io::stderr().is_terminal() || std::io::stdout().is_terminal() {
-        return std::future::pending().await;
-    }
-    let mut earlier = 0;
-    loop {
-        tokio::time::sleep(INTERVAL).await;
-        let tasks = herder.inspect(|_, task| {
-            (task.monitor.records_out.get(), task.monitor.lags().into_values().max())
-        });
-        let records: u64 = tasks.iter().map(|(records, _)| records).sum();
-        let behind = tasks
-            .iter()
-            .filter_map(|(_, lag)| *lag)
-            .max()
-            .map_or_else(String::new, |lag| format!(", {} behind", seconds(lag)));
-        // The cursor goes back to the margin, so that the next log line replaces this one.
-        let _ = write!(
-            std::io::stderr(),
-            "{CLEAR_LINE}{records} records, {}/s{behind}\r",
-            records.saturating_sub(earlier)
-        );
-        earlier = records;
-    }
 }

@@ -3,67 +3,65 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use offtake_api::{Api, Listeners, Loggers};
-use offtake_core::cluster::Cluster;
+use offtake_api::{Api, Listeners, Loggers, Settings, keys};
 use offtake_core::config::{Config, Problems};
-use offtake_core::{MemoryStore, OffsetStore};
 use offtake_kafka::{Connection, KafkaCluster, TopicStores};
+use offtake_pipelines::folder::{self, FolderOwner, OnFailure};
+use offtake_runtime::Planner;
 use offtake_runtime::herder::{Herder, Setup};
-use offtake_runtime::state::{Solo, StateDir};
-use offtake_runtime::{Planner, TaskOptions, keys};
+use offtake_runtime::state::{LastRun, StandaloneCluster, StateDir};
 
 use crate::args::{Distributed, Listen, Standalone};
-use crate::exit::{Failure, Outcome};
-use crate::load::{Loaded, api_settings, load};
-use crate::offsets::Whereabouts;
+use crate::exit::{ExitError, Outcome};
+use crate::load::{Loaded, load};
+use crate::progress;
 use crate::signals::stop_requested;
-use crate::status::show_progress;
 
 pub async fn standalone(command: Standalone, state_dir: &Path, loggers: Loggers) -> Outcome {
     let stop = stop_requested()?;
     let Loaded { planner, connectors } = load(&command.files)?;
     let until_idle = command.idle.limit();
     let state = StateDir::claim(state_dir)?;
-    let api = Api::new(loggers, crate::dead_letters::read);
+    let api = Api::new(loggers);
     let listeners = listen(&command.listen, &planner.worker, until_idle.is_none(), &api).await?;
 
     let elsewhere = connectors.iter().any(|(config, plan)| {
         plan.destination.own_store().is_some() || TopicStores::is_chosen(config, &planner.worker)
     });
-    Whereabouts::record(
+    LastRun::record(
         state_dir,
         &command.files,
         elsewhere || TopicStores::is_chosen(&Config::default(), &planner.worker),
     )?;
-    let files = connectors.into_iter().map(|(config, _)| config).collect();
-    let cluster = Solo::open(state_dir, listeners.worker_id.clone(), files)?;
-    if !listeners.is_serving() && cluster.view().borrow().connectors.is_empty() {
-        return Err(Failure::Usage("no connector to run, and no REST API to create one; name a file that sets connector.class".into()));
+    let files: Vec<_> = connectors.into_iter().map(|(config, _)| config).collect();
+    let stored = folder::open(&state)?;
+    if !listeners.is_serving() && files.is_empty() && stored.connectors.is_empty() {
+        return Err(ExitError::Usage("no connector to run, and no REST API to create one; name a file that sets connector.class".into()));
     }
-    let own_store = match TopicStores::of_worker(&planner.worker)? {
-        Some(topic) => topic,
-        None => Arc::new(state.open_offsets(&planner.worker)?),
-    };
+    let cluster =
+        Arc::new(StandaloneCluster::new(state_dir, listeners.worker_id.clone(), stored, files));
+    let stores = TopicStores::standalone(&planner.worker, || state.open_offsets(&planner.worker))?;
     if listeners.is_serving() && planner.worker.get("bootstrap.servers").is_some() {
         learn_cluster_id(&planner.worker, &api);
     }
-    let mut setup = setup(planner, cluster.from_files.clone(), Arc::new(cluster), own_store);
+    let mut setup = Setup::new(Arc::new(planner), cluster.clone(), Arc::new(stores));
     setup.options.until_idle = until_idle;
     let herder = Herder::start(setup);
+    let owner = FolderOwner::start(state_dir, herder.clone(), cluster, OnFailure::KeepRunning);
     api.attach(herder.clone());
     let ran = tokio::select! {
         outcome = herder.idle(), if until_idle.is_some() => outcome,
-        never = show_progress(&herder), if until_idle.is_some() => match never {},
+        never = progress::of_backfill(&herder), if until_idle.is_some() => match never {},
         () = stop => Ok(()),
     };
-    let drained = herder.shut_down().await;
+    let drained = owner.shut_down().await;
     Ok(ran.and(drained)?)
 }
 
 pub async fn distributed(command: Distributed, loggers: Loggers) -> Outcome {
     let mut stop = std::pin::pin!(stop_requested()?);
     let planner = load_distributed(command.file)?;
-    let api = Api::new(loggers, crate::dead_letters::read);
+    let api = Api::new(loggers);
     let mut worker = planner.worker.clone();
     if !worker.is_set(&keys::LISTENERS)
         && !worker.is_set(&keys::ADVERTISED_HOST)
@@ -79,11 +77,9 @@ pub async fn distributed(command: Distributed, loggers: Loggers) -> Outcome {
         () = &mut stop => return Ok(()),
     };
     learn_cluster_id(&worker, &api);
-    let own_store = TopicStores::worker_topic(&connection, &worker);
-    let herder = Herder::start(Setup {
-        has_peers: true,
-        ..setup(planner, Default::default(), Arc::new(cluster), own_store)
-    });
+    let stores = TopicStores::distributed(&connection, &worker);
+    let setup = Setup::new(Arc::new(planner), Arc::new(cluster), Arc::new(stores));
+    let herder = Herder::start(Setup { has_peers: true, ..setup });
     tokio::select! {
         () = herder.joined() => api.attach(herder.clone()),
         () = &mut stop => return Ok(herder.shut_down().await?),
@@ -97,30 +93,14 @@ fn load_distributed(file: PathBuf) -> Outcome<Planner> {
     let mut problems = Problems::default();
     offtake_kafka::check_distributed(&planner.worker, &mut problems);
     match connectors.is_empty() {
-        false => Err(Failure::Usage(format!(
+        false => Err(ExitError::Usage(format!(
             "{} is a connector's config; give the worker's, and create connectors over REST",
             file.display()
         ))),
         true if problems.has_errors() => {
-            Err(Failure::Usage(format!("{}:\n{problems}", file.display())))
+            Err(ExitError::Usage(format!("{}:\n{problems}", file.display())))
         }
         true => Ok(planner),
-    }
-}
-
-fn setup(
-    planner: Planner,
-    trusted: std::collections::BTreeSet<(String, u64)>,
-    cluster: Arc<dyn Cluster>,
-    own_store: Arc<dyn OffsetStore>,
-) -> Setup {
-    Setup {
-        stores: Arc::new(TopicStores::new(&planner.worker, own_store)),
-        options: TaskOptions::new(&planner.worker, Arc::new(MemoryStore::default())),
-        planner,
-        cluster,
-        trusted,
-        has_peers: false,
     }
 }
 
@@ -140,9 +120,9 @@ async fn listen(
         None => {}
     }
     let mut problems = Problems::default();
-    let settings = api_settings(&worker, &mut problems);
+    let settings = Settings::read(&worker, &mut problems);
     if problems.has_errors() {
-        return Err(Failure::Usage(format!("--listen: {problems}")));
+        return Err(ExitError::Usage(format!("--listen: {problems}")));
     }
     Ok(Listeners::serve(&settings, api).await?)
 }

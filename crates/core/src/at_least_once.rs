@@ -22,12 +22,12 @@ pub trait Sink: Send {
 
 pub struct AtLeastOnce<S> {
     sink: S,
-    ledger: Arc<Ledger>,
+    pending: Arc<PendingOffsets>,
     saver: Option<(DropGuard, AbortOnDropHandle<()>)>,
 }
 
 /// The checkpoints that are confirmed and not yet saved.
-struct Ledger {
+struct PendingOffsets {
     task: TaskContext,
     unsaved: Mutex<Changes>,
     hurry: Notify,
@@ -35,19 +35,19 @@ struct Ledger {
 
 impl<S: Sink> AtLeastOnce<S> {
     pub fn new(sink: S, task: &TaskContext) -> Self {
-        let ledger = Arc::new(Ledger {
+        let pending = Arc::new(PendingOffsets {
             task: task.clone(),
             unsaved: Mutex::default(),
             hurry: Notify::new(),
         });
         let closing = CancellationToken::new();
-        let saving = ledger.clone().save_until(closing.clone()).in_current_span();
+        let saving = pending.clone().save_until(closing.clone()).in_current_span();
         let saver = (closing.drop_guard(), AbortOnDropHandle::new(tokio::spawn(saving)));
-        Self { sink, ledger, saver: Some(saver) }
+        Self { sink, pending, saver: Some(saver) }
     }
 }
 
-impl Ledger {
+impl PendingOffsets {
     async fn save_until(self: Arc<Self>, closing: CancellationToken) {
         loop {
             tokio::select! {
@@ -78,21 +78,21 @@ impl Ledger {
 #[async_trait]
 impl<S: Sink> Destination for AtLeastOnce<S> {
     async fn recover(&mut self) -> Result<Offsets> {
-        let task = &self.ledger.task;
+        let task = &self.pending.task;
         task.store.load(&task.connector).await
     }
 
     async fn write(&mut self, step: Arc<Step>) -> Result<Receipt> {
         let receipt = self.sink.write(step.clone()).await?;
-        let ledger = self.ledger.clone();
+        let pending = self.pending.clone();
         Ok(Box::pin(async move {
             // Receipts are polled in order, so what is noted here is always a contiguous prefix.
             let outcome = receipt.await;
             let cut = outcome.as_ref().err().map_or(step.end(), |short| short.delivered);
-            lock(&ledger.unsaved).extend(step.changes(cut));
+            lock(&pending.unsaved).extend(step.changes(cut));
             // A resolved start or the end of a shard comes alone, and a reader is waiting for it.
-            if step.parcels.iter().any(|parcel| parcel.records.is_empty()) {
-                ledger.hurry.notify_one();
+            if step.parcels.iter().any(|batch| batch.records.is_empty()) {
+                pending.hurry.notify_one();
             }
             outcome
         }))
@@ -104,7 +104,7 @@ impl<S: Sink> Destination for AtLeastOnce<S> {
             drop(closing);
             saver.await?;
         }
-        let saved = self.ledger.save().await;
+        let saved = self.pending.save().await;
         saved.and(self.sink.close().await)
     }
 }

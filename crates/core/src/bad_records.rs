@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::{Error, ErrorKind, Monitor, Partition, Record, Result};
+use crate::{Error, ErrorKind, Partition, Record, Result, TaskMetrics};
 
 /// Records that are skipped together, and why.
 pub struct Rejected<'a> {
@@ -26,16 +26,16 @@ pub trait DeadLetters: Send + Sync {
 pub struct BadRecords {
     tolerated: bool,
     dead_letters: Option<Arc<dyn DeadLetters>>,
-    monitor: Arc<Monitor>,
+    monitor: Arc<TaskMetrics>,
 }
 
 impl BadRecords {
-    pub fn new(tolerated: bool, monitor: Arc<Monitor>) -> Self {
+    pub fn new(tolerated: bool, monitor: Arc<TaskMetrics>) -> Self {
         Self { tolerated, dead_letters: None, monitor }
     }
 
     /// Skips bad records, each only once `dead_letters` has it.
-    pub fn kept_in(dead_letters: Arc<dyn DeadLetters>, monitor: Arc<Monitor>) -> Self {
+    pub fn kept_in(dead_letters: Arc<dyn DeadLetters>, monitor: Arc<TaskMetrics>) -> Self {
         Self { tolerated: true, dead_letters: Some(dead_letters), monitor }
     }
 
@@ -55,7 +55,7 @@ impl BadRecords {
         self.skip_all(partition, std::slice::from_ref(record), cause).await
     }
 
-    /// As `skip`, for a caller that leaves out a whole `Parcel::unit` for one record's fault.
+    /// As `skip`, for a caller that leaves out a whole `EncodedBatch::unit` for one record's fault.
     pub async fn skip_all(
         &self,
         partition: &Partition,

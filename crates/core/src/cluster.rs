@@ -26,7 +26,25 @@ pub trait Cluster: Send + Sync {
     /// Returns once the events are durable and in this worker's view.
     async fn append(&self, events: Vec<Event>) -> Result<()>;
 
-    /// `false` while the others may have given this worker up for dead.
+    /// As `append`, for configs that come from the worker's own machine.
+    async fn append_trusted(&self, events: Vec<Event>) -> Result<()> {
+        self.append(events).await
+    }
+
+    /// Whether the config that the view holds came from the worker's own machine; ask while the
+    /// view is borrowed. Any other is confined to what the worker allows the REST API.
+    fn is_trusted(&self, _connector: &str) -> bool {
+        false
+    }
+
+    /// Whether this worker's session with the group coordinator is live. While it is not, the others
+    /// may have given the worker up for dead.
+    fn has_session(&self) -> bool {
+        #[expect(deprecated, reason = "an implementation may still override the old name")]
+        self.is_in_touch()
+    }
+
+    #[deprecated(note = "renamed to `has_session`")]
     fn is_in_touch(&self) -> bool {
         true
     }
@@ -35,7 +53,7 @@ pub trait Cluster: Send + Sync {
     /// back. A worker that is out of touch keeps its number while the fault seems not to be its own.
     /// When it is in touch again, the same number proves that nobody gave it up for dead.
     fn membership_id(&self) -> Option<u64> {
-        self.is_in_touch().then_some(0)
+        self.has_session().then_some(0)
     }
 
     /// Tells the others that this worker's tasks are free.
@@ -61,6 +79,7 @@ pub struct Member {
     pub worker_id: String,
 }
 
+/// Connect's `TargetState`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Target {

@@ -82,17 +82,61 @@ pub enum Layout {
     Parquet,
 }
 
+/// What a destination promises about repeats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Guarantee {
+    /// `because` completes the sentence "exactly.once.support is required, but".
+    AtLeastOnce { because: &'static str },
+    /// Records and offsets commit together, which is exactly once for a log. Each task has a
+    /// transactional id, which must be fenced before its partitions go to another task.
+    Transactional,
+    /// Records and offsets commit together, and a queue's redeliveries are dropped too.
+    ExactlyOnce,
+}
+
+/// A message that a destination holds.
+pub struct StoredMessage<'a> {
+    pub offset: i64,
+    pub headers: Vec<(&'a str, &'a [u8])>,
+    pub value: &'a [u8],
+}
+
 /// A checked destination config, shared by one connector's tasks on this worker.
 #[async_trait]
 pub trait DestinationPlan: Send + Sync {
     fn medium(&self) -> Medium;
+
+    /// The default serves crates that were written before they could state this.
+    fn guarantee(&self) -> Guarantee {
+        match self.medium() {
+            Medium::Table => Guarantee::ExactlyOnce,
+            _ => Guarantee::AtLeastOnce { because: "this destination has no transactions" },
+        }
+    }
+
+    /// Whether each message goes to a topic, which the connector's status then lists.
+    fn has_topics(&self) -> bool {
+        false
+    }
+
+    /// How many bytes of a task's `budget` are worth reading ahead of its receipts. `None` is all
+    /// of them, for a destination whose commits cost less the larger they are.
+    fn read_ahead(&self, _budget: usize) -> Option<usize> {
+        None
+    }
+
+    /// Blocks until it has shown `visit` every dead letter's message that it holds, in order.
+    fn read_back(&self, _visit: &mut dyn FnMut(StoredMessage) -> Result<()>) -> Result<()> {
+        Err(Error::fatal("this destination cannot be read back"))
+    }
 
     /// The config key by which it may change the order of records, and how.
     fn reorders(&self) -> Option<(&'static str, &'static str)> {
         None
     }
 
-    /// A destination that commits offsets together with records keeps them in a store of its own.
+    /// The store of a destination that keeps offsets beside its data, such as a database. Kafka has
+    /// none: its transactions write the offsets topic, through `OffsetStore::records_for`.
     fn own_store(&self) -> Option<Arc<dyn OffsetStore>> {
         None
     }
@@ -117,21 +161,21 @@ pub trait Destination: Send {
 /// Resolves when its step cannot be lost. The task loop polls receipts one at a time, in the order
 /// of their steps, and none after the first that fails. Later steps may be written before it learns
 /// of that failure: a destination that already knows must refuse them.
-pub type Receipt = BoxFuture<'static, Result<(), Shortfall>>;
+pub type Receipt = BoxFuture<'static, Result<(), PartialFailure>>;
 
 /// A receipt for a step whose outcome is already known.
-pub fn settled(outcome: Result<(), Shortfall>) -> Receipt {
+pub fn settled(outcome: Result<(), PartialFailure>) -> Receipt {
     Box::pin(std::future::ready(outcome))
 }
 
 /// A step that failed, of which everything before `delivered` is safe all the same.
 #[derive(Clone, Debug)]
-pub struct Shortfall {
+pub struct PartialFailure {
     pub delivered: Cut,
     pub error: Error,
 }
 
-impl From<Error> for Shortfall {
+impl From<Error> for PartialFailure {
     fn from(error: Error) -> Self {
         Self { delivered: Cut::default(), error }
     }

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{Changes, Checkpoint, Committed, Error, Fields, Offsets, Result, Slot};
+use crate::{Changes, Checkpoint, Committed, Error, Fields, OffsetKey, Offsets, Result};
 
 const NOTES_KEY: &str = "offtake.notes";
 const NOTES_VERSION: u32 = 1;
@@ -31,7 +31,7 @@ pub struct Entries(pub BTreeMap<String, Fields>);
 
 /// The text under which a partition is matched, whatever order its fields were written in.
 pub fn key_of(partition: Option<Fields>) -> String {
-    partition.map_or_else(|| NULL_KEY.into(), |key| Slot::partition(key).to_string())
+    partition.map_or_else(|| NULL_KEY.into(), |key| OffsetKey::partition(key).to_string())
 }
 
 /// The entries to write, or with `None` to delete, for `changes`.
@@ -39,7 +39,7 @@ pub fn encode(changes: &Changes) -> Vec<(String, Option<Fields>)> {
     let mut entries = Vec::new();
     for (slot, change) in changes {
         let offset = change.as_ref().and_then(|c| c.checkpoint.offset.clone());
-        if *slot != Slot::Connector && (offset.is_some() || change.is_none()) {
+        if *slot != OffsetKey::Connector && (offset.is_some() || change.is_none()) {
             entries.push((slot.public_key().to_owned(), offset));
         }
         let notes = change.as_ref().and_then(|committed| {
@@ -82,10 +82,10 @@ impl Entries {
             let committed = read_notes(&slot, value)?;
             let current = self.0.get(slot.public_key());
             let holds = match slot {
-                Slot::Partition(_) => committed.checkpoint.offset.as_ref() == current,
+                OffsetKey::Partition(_) => committed.checkpoint.offset.as_ref() == current,
                 // Tasks share the null key, where the last writer wins.
-                Slot::Task(_) => current.is_some(),
-                Slot::Connector => true,
+                OffsetKey::Task(_) => current.is_some(),
+                OffsetKey::Connector => true,
             };
             if holds {
                 offsets.insert(slot, committed);
@@ -93,9 +93,11 @@ impl Entries {
         }
         for (key, offset) in public {
             let slot = match key.as_str() {
-                NULL_KEY if offsets.keys().any(|slot| matches!(slot, Slot::Task(_))) => continue,
-                NULL_KEY => Slot::Task(0),
-                _ => Slot::Partition(key.clone()),
+                NULL_KEY if offsets.keys().any(|slot| matches!(slot, OffsetKey::Task(_))) => {
+                    continue;
+                }
+                NULL_KEY => OffsetKey::Task(0),
+                _ => OffsetKey::Partition(key.clone()),
             };
             offsets.entry(slot).or_default().checkpoint.offset = Some(offset.clone());
         }
@@ -155,12 +157,12 @@ impl Table {
     }
 }
 
-fn noted_slot(key: &str) -> Option<Slot> {
+fn noted_slot(key: &str) -> Option<OffsetKey> {
     let key: Value = serde_json::from_str(key).ok()?;
     key.get(NOTES_KEY)?.as_str()?.parse().ok()
 }
 
-fn read_notes(slot: &Slot, value: &Fields) -> Result<Committed> {
+fn read_notes(slot: &OffsetKey, value: &Fields) -> Result<Committed> {
     let read = || {
         let notes = Notes::deserialize(value).ok()?;
         (notes.version == NOTES_VERSION).then_some(())?;
@@ -197,18 +199,18 @@ mod tests {
         Committed { checkpoint, task_id, batch_id: 7 }
     }
 
-    fn shard() -> Slot {
-        Slot::partition(fields(json!({"shardId": "a"})))
+    fn shard() -> OffsetKey {
+        OffsetKey::partition(fields(json!({"shardId": "a"})))
     }
 
     #[test]
     fn checkpoints_survive_the_round_trip_and_a_reset_leaves_nothing() {
         let offsets = Offsets::from([
             (shard(), committed(json!({"n": "1"}), 2)),
-            (Slot::partition(fields(json!({"shardId": "b"}))), committed(Value::Null, 1)),
-            (Slot::Task(0), committed(json!({"s": "5"}), 0)),
-            (Slot::Task(1), committed(json!({"s": "9"}), 1)),
-            (Slot::Connector, committed(Value::Null, 0)),
+            (OffsetKey::partition(fields(json!({"shardId": "b"}))), committed(Value::Null, 1)),
+            (OffsetKey::Task(0), committed(json!({"s": "5"}), 0)),
+            (OffsetKey::Task(1), committed(json!({"s": "9"}), 1)),
+            (OffsetKey::Connector, committed(Value::Null, 0)),
         ]);
         let mut entries = Entries::default();
         entries.apply(&offsets.iter().map(|(s, c)| (s.clone(), Some(c.clone()))).collect());

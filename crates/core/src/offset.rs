@@ -9,14 +9,24 @@ use serde_json::Value;
 pub type Fields = serde_json::Map<String, Value>;
 
 /// Everything committed for one connector.
-pub type Offsets = BTreeMap<Slot, Committed>;
+pub type Offsets = BTreeMap<OffsetKey, Committed>;
 
-/// An edit of `Offsets`; `None` forgets the slot.
-pub type Changes = BTreeMap<Slot, Option<Committed>>;
+/// An edit of `Offsets`; `None` forgets the key.
+pub type Changes = BTreeMap<OffsetKey, Option<Committed>>;
+
+/// How a source goes on after a restart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resumption {
+    /// A log: it reads again from the committed offsets.
+    FromOffset,
+    /// A queue: the service redelivers whatever was not acknowledged, even if it was committed.
+    /// Its batches must use `OffsetKey::Task`, or a destination may confirm them before it commits.
+    Redelivery,
+}
 
 /// What a checkpoint is stored under. Its text form is part of every stored format.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Slot {
+pub enum OffsetKey {
     /// A source partition, as JSON with sorted keys so that equal values are equal text.
     Partition(String),
     /// One task's share of a source whose partition is null.
@@ -25,10 +35,18 @@ pub enum Slot {
     Connector,
 }
 
-impl Slot {
+impl OffsetKey {
     pub fn partition(mut key: Fields) -> Self {
         key.sort_keys();
         Self::Partition(Value::Object(key).to_string())
+    }
+
+    /// How the source of a batch with this key goes on after a restart.
+    pub fn resumption(&self) -> Resumption {
+        match self {
+            Self::Task(_) => Resumption::Redelivery,
+            Self::Partition(_) | Self::Connector => Resumption::FromOffset,
+        }
     }
 
     /// The source partition as Connect shows it, in JSON.
@@ -40,7 +58,7 @@ impl Slot {
     }
 }
 
-impl fmt::Display for Slot {
+impl fmt::Display for OffsetKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Partition(key) => f.write_str(key),
@@ -50,7 +68,7 @@ impl fmt::Display for Slot {
     }
 }
 
-impl FromStr for Slot {
+impl FromStr for OffsetKey {
     type Err = serde_json::Error;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -91,7 +109,7 @@ pub struct OffsetRow {
 impl OffsetRow {
     /// The public offsets among `offsets`.
     pub fn list(connector: &str, offsets: &Offsets) -> Vec<Self> {
-        let row = |(slot, committed): (&Slot, &Committed)| {
+        let row = |(slot, committed): (&OffsetKey, &Committed)| {
             Some(Self {
                 connector: connector.to_owned(),
                 task_id: committed.task_id,

@@ -4,7 +4,7 @@ use std::fmt;
 use bytes::Bytes;
 
 use crate::shape::Part;
-use crate::{Fields, Slot};
+use crate::{Fields, OffsetKey};
 
 /// One message read from a source.
 #[derive(Clone, Debug)]
@@ -89,7 +89,7 @@ impl fmt::Display for Position {
 /// What the records of one source partition have in common.
 #[derive(Clone, Debug)]
 pub struct Partition {
-    pub slot: Slot,
+    pub slot: OffsetKey,
     /// The stream or subscription.
     pub stream: String,
     /// The shard within the stream; empty where a stream has only one.

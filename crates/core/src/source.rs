@@ -7,7 +7,9 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use crate::config::{Config, Key, Problems};
 use crate::shape::Shape;
-use crate::{Budget, Checkpoint, Fields, Offsets, Partition, Permit, Record, Result, TaskContext};
+use crate::{
+    Budget, Checkpoint, Fields, Offsets, Partition, Permit, Record, Result, Resumption, TaskContext,
+};
 
 /// A kind of source, as the binary lists it.
 pub struct SourcePlugin {
@@ -23,6 +25,21 @@ pub struct SourcePlugin {
 #[async_trait]
 pub trait SourcePlan: Send + Sync {
     fn shape(&self) -> Shape;
+
+    /// Every source should state this. The default serves crates that were written before they
+    /// could, when a source that accepted a null partition was taken for a queue.
+    fn resumption(&self) -> Resumption {
+        if self.check_offset(None, None).is_ok() {
+            Resumption::Redelivery
+        } else {
+            Resumption::FromOffset
+        }
+    }
+
+    /// Whether it obeys a `Seek` that is stored with its offsets.
+    fn can_seek(&self) -> bool {
+        false
+    }
 
     /// How many tasks can share the work.
     fn max_tasks(&self) -> u32 {
@@ -72,10 +89,10 @@ pub struct SourceContext {
 
 #[async_trait]
 pub trait Source: Send {
-    /// Sends batches, riding out passing faults by itself. Returns `Ok` only when caught up under
+    /// Sends batches, riding out transient faults by itself. Returns `Ok` only when caught up under
     /// `until_idle`. To stop or pause it, the task loop drops this future at any await, and then
-    /// waits for every clone of `outlet` to be gone.
-    async fn read(&mut self, outlet: Outlet) -> Result<()>;
+    /// waits for every clone of `sender` to be gone.
+    async fn read(&mut self, sender: BatchSender) -> Result<()>;
 
     /// Called once each `Ack` has been used or dropped.
     async fn close(&mut self) -> Result<()> {
@@ -107,12 +124,12 @@ impl Batch {
 
 /// Where a source sends its batches. The budget is what bounds the queue behind it.
 #[derive(Clone)]
-pub struct Outlet {
+pub struct BatchSender {
     batches: UnboundedSender<Batch>,
     pub budget: Budget,
 }
 
-impl Outlet {
+impl BatchSender {
     pub fn new(batches: UnboundedSender<Batch>, budget: Budget) -> Self {
         Self { batches, budget }
     }

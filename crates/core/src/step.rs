@@ -5,7 +5,7 @@ use crate::{Changes, Checkpoint, Committed, Message, Messages, Partition, Record
 
 /// A batch after encoding.
 #[derive(Debug)]
-pub struct Parcel {
+pub struct EncodedBatch {
     pub partition: Arc<Partition>,
     /// The source records, whose payloads may have been released. Skipped ones have no message.
     pub records: Vec<Record>,
@@ -13,7 +13,7 @@ pub struct Parcel {
     pub checkpoint: Checkpoint,
 }
 
-impl Parcel {
+impl EncodedBatch {
     /// The records that were unpacked from the same record of the service as record `index`.
     pub fn unit(&self, index: usize) -> Range<usize> {
         let later = self.records[index + 1..].iter().take_while(|record| record.part > 0);
@@ -33,13 +33,14 @@ impl Parcel {
 /// What a destination is asked to make durable: every batch that was ready, in order.
 #[derive(Debug)]
 pub struct Step {
-    pub parcels: Vec<Parcel>,
+    /// Its batches. The field keeps the name that it was released with.
+    pub parcels: Vec<EncodedBatch>,
     pub task_id: u32,
     /// Rises with each step of a task, across restarts.
     pub batch_id: u64,
 }
 
-/// A place in a step: just before record `record` of parcel `parcel`.
+/// A place in a step: just before record `record` of batch `parcel`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cut {
     pub parcel: usize,
@@ -47,10 +48,10 @@ pub struct Cut {
 }
 
 impl Step {
-    /// Every message in order, with the index of its parcel.
+    /// Every message in order, with the index of its batch.
     pub fn messages(&self) -> impl Iterator<Item = (usize, &Message)> + Send {
         let parcels = self.parcels.iter().enumerate();
-        parcels.flat_map(|(index, parcel)| std::iter::repeat(index).zip(&parcel.messages.list))
+        parcels.flat_map(|(index, batch)| std::iter::repeat(index).zip(&batch.messages.list))
     }
 
     /// The cut after everything.
@@ -64,7 +65,7 @@ impl Step {
         Cut { parcel, record }
     }
 
-    /// How many records of parcel `parcel` lie before `cut`.
+    /// How many records of batch `parcel` lie before `cut`.
     pub fn records_before(&self, parcel: usize, cut: Cut) -> usize {
         match parcel.cmp(&cut.parcel) {
             std::cmp::Ordering::Less => self.parcels[parcel].records.len(),
@@ -75,13 +76,14 @@ impl Step {
 
     /// The checkpoints to commit once everything before `cut` is delivered.
     pub fn changes(&self, cut: Cut) -> Changes {
-        let whole = self.parcels[..cut.parcel].iter().map(|p| (p, p.checkpoint.clone()));
+        let whole =
+            self.parcels[..cut.parcel].iter().map(|batch| (batch, batch.checkpoint.clone()));
         let partial = self.parcels.get(cut.parcel);
-        let partial = partial.and_then(|p| Some((p, p.checkpoint_after(cut.record)?)));
-        let change = |(parcel, checkpoint): (&Parcel, _)| {
+        let partial = partial.and_then(|batch| Some((batch, batch.checkpoint_after(cut.record)?)));
+        let change = |(batch, checkpoint): (&EncodedBatch, _)| {
             let committed =
                 Committed { checkpoint, task_id: self.task_id, batch_id: self.batch_id };
-            (parcel.partition.slot.clone(), Some(committed))
+            (batch.partition.slot.clone(), Some(committed))
         };
         whole.chain(partial).map(change).collect()
     }

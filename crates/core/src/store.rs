@@ -22,7 +22,8 @@ pub trait OffsetStore: Send + Sync {
         ))
     }
 
-    /// Told after such a transaction has committed.
+    /// Called once a transaction has committed the result of `records_for`. A connector's own topic
+    /// copies the offsets to the worker's store here, and the next transaction waits for that.
     async fn committed_elsewhere(&self, _connector: &str, _changes: &Changes) {}
 }
 

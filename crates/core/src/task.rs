@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use tokio::sync::SetOnce;
 
-use crate::{BadRecords, Error, Monitor, OffsetStore, Offsets, Result};
+use crate::{BadRecords, Error, OffsetStore, Offsets, Result, TaskInstance, TaskMetrics};
 
 /// What a task's source and destination are told when they open.
 #[derive(Clone)]
@@ -15,13 +15,17 @@ pub struct TaskContext {
     pub store: Arc<dyn OffsetStore>,
     /// How long confirmed offsets may wait to be saved, where saving is apart from delivery.
     pub flush_interval: Duration,
-    pub monitor: Arc<Monitor>,
+    pub monitor: Arc<TaskMetrics>,
     pub bad_records: BadRecords,
     pub alarm: Alarm,
 }
 
 impl TaskContext {
-    /// What the connector's tasks have committed by now, waiting out passing faults.
+    pub fn instance(&self) -> TaskInstance {
+        self.monitor.instance
+    }
+
+    /// What the connector's tasks have committed by now, waiting out transient faults.
     pub async fn load_offsets(&self) -> Result<Offsets> {
         self.monitor.retry("reading offsets", || self.store.load(&self.connector)).await
     }

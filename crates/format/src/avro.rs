@@ -10,12 +10,12 @@ use apache_avro::types::Value as Avro;
 use base64::Engine;
 use offtake_core::avro::{write_bytes, write_long};
 use offtake_core::shape::{Part, Shape, StructShape};
-use offtake_core::{Medium, Partition, Record, Slot};
+use offtake_core::{Medium, OffsetKey, Partition, Record};
 use serde_json::{Value, json};
 
 use crate::envelope::Members;
 use crate::subjects::Subjects;
-use crate::{Document, Target, Unfit};
+use crate::{Document, EncodeError, OutputSpec};
 
 /// The two branches of `["null", T]`, as zigzag varints.
 pub const NULL: u8 = 0;
@@ -110,7 +110,7 @@ pub struct AvroEnvelope {
 impl AvroEnvelope {
     pub fn new(
         members: Members,
-        target: Target,
+        target: OutputSpec,
         registry: Option<&Subjects>,
     ) -> Result<Self, String> {
         let schema = envelope_schema(target.shape).to_string();
@@ -135,7 +135,7 @@ impl Document for AvroEnvelope {
         partition: &Partition,
         record: &Record,
         out: &mut Vec<u8>,
-    ) -> Result<(), Unfit> {
+    ) -> Result<(), EncodeError> {
         let members = self.members;
         out.extend_from_slice(&self.prefix);
         optional(members.topic.then_some(self.topic.as_bytes()), out, write_bytes);
@@ -160,7 +160,7 @@ impl Document for AvroEnvelope {
             });
         });
         let partition_key = match &partition.slot {
-            Slot::Partition(key) if members.source_partition => {
+            OffsetKey::Partition(key) if members.source_partition => {
                 serde_json::from_str::<offtake_core::Fields>(key).ok()
             }
             _ => None,

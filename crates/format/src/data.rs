@@ -6,10 +6,10 @@
 use std::borrow::Cow;
 
 use offtake_core::shape::{Part, Shape, StructShape};
-use offtake_core::{Partition, Position, Record, Slot};
+use offtake_core::{OffsetKey, Partition, Position, Record};
 use offtake_java::DAY;
 
-use crate::Unfit;
+use crate::EncodeError;
 
 /// The field that holds the payload when a message's attributes make its value a struct.
 pub const MESSAGE_FIELD: &str = "message";
@@ -92,7 +92,7 @@ impl<'a> Datum<'a> {
         Self { name: Some(name), version: Some(1), ..Self::required(kind, value) }
     }
 
-    pub fn structure(fields: Vec<Field<'a>>) -> Result<Self, Unfit> {
+    pub fn structure(fields: Vec<Field<'a>>) -> Result<Self, EncodeError> {
         check_names(&fields)?;
         Ok(Self::required(Type::Struct, Value::Struct(fields)))
     }
@@ -122,7 +122,7 @@ impl<'a> Datum<'a> {
     }
 
     /// The struct of a payload and its attributes.
-    pub fn of_attributes(record: &'a Record) -> Result<Self, Unfit> {
+    pub fn of_attributes(record: &'a Record) -> Result<Self, EncodeError> {
         check_attributes(record)?;
         let payload = Self::required(Type::Bytes, Value::Bytes(&record.payload));
         let attributes = record.headers.iter().map(|header| {
@@ -135,7 +135,7 @@ impl<'a> Datum<'a> {
         matches!(self.value, Value::Null)
     }
 
-    pub fn fields(&mut self) -> Result<&mut Vec<Field<'a>>, Unfit> {
+    pub fn fields(&mut self) -> Result<&mut Vec<Field<'a>>, EncodeError> {
         match &mut self.value {
             Value::Struct(fields) => Ok(fields),
             Value::Null => Err("it needs a struct, and found null".into()),
@@ -156,7 +156,7 @@ impl<'a> Datum<'a> {
     }
 
     /// Converters that read the schema refuse a value that it does not describe.
-    pub fn check(&self) -> Result<(), Unfit> {
+    pub fn check(&self) -> Result<(), EncodeError> {
         let fits = match (&self.value, self.name) {
             (Value::Null, _) if self.optional => true,
             (Value::Null, _) => return Err("a required field is null".into()),
@@ -180,7 +180,7 @@ pub fn with_sample<T>(
 ) -> T {
     let record = Record::new(Default::default(), Position::Index(0));
     let partition = Partition {
-        slot: Slot::Connector,
+        slot: OffsetKey::Connector,
         stream: String::new(),
         id: String::new(),
         offset_field: String::new(),
@@ -192,7 +192,7 @@ pub fn with_sample<T>(
     })
 }
 
-pub fn check_names(fields: &[Field]) -> Result<(), Unfit> {
+pub fn check_names(fields: &[Field]) -> Result<(), EncodeError> {
     for (index, (name, _)) in fields.iter().enumerate() {
         if name.is_empty() || fields[..index].iter().any(|(other, _)| other == name) {
             return Err(format!("the field name {name:?} is empty or taken"));
@@ -201,7 +201,7 @@ pub fn check_names(fields: &[Field]) -> Result<(), Unfit> {
     Ok(())
 }
 
-pub fn check_attributes(record: &Record) -> Result<(), Unfit> {
+pub fn check_attributes(record: &Record) -> Result<(), EncodeError> {
     match record.headers.iter().any(|header| header.name == MESSAGE_FIELD) {
         true => Err(format!(
             "its attribute `{MESSAGE_FIELD}` collides with the payload's field; set kafka.record.headers=true"
@@ -240,7 +240,7 @@ impl<'a> SourceRecord<'a> {
         topic: &'a str,
         partition: &'a Partition,
         record: &'a Record,
-    ) -> Result<Self, Unfit> {
+    ) -> Result<Self, EncodeError> {
         let part = |part| Datum::of_part(part, partition, record);
         let (key, value, headers) = match shape {
             Shape::Structs { key, value } => {

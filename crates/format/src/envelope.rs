@@ -4,7 +4,7 @@ use offtake_core::config::Config;
 use offtake_core::shape::{Part, Shape};
 use offtake_core::{Header, Partition, Record};
 
-use crate::{Document, Target, Unfit, json, keys};
+use crate::{Document, EncodeError, OutputSpec, json, keys};
 
 /// Which members the envelope has.
 #[derive(Clone, Copy)]
@@ -42,7 +42,7 @@ pub enum Payload {
 }
 
 impl Payload {
-    fn write(self, payload: &[u8], out: &mut Vec<u8>) -> Result<(), Unfit> {
+    fn write(self, payload: &[u8], out: &mut Vec<u8>) -> Result<(), EncodeError> {
         match self {
             Self::Base64 => json::base64(payload, out),
             Self::Json { one_line } => json::splice(payload, one_line, out)?,
@@ -57,7 +57,7 @@ impl Payload {
 pub struct BarePayload(pub Payload);
 
 impl Document for BarePayload {
-    fn write(&self, _: &Partition, record: &Record, out: &mut Vec<u8>) -> Result<(), Unfit> {
+    fn write(&self, _: &Partition, record: &Record, out: &mut Vec<u8>) -> Result<(), EncodeError> {
         self.0.write(&record.payload, out)
     }
 }
@@ -81,7 +81,7 @@ pub enum Hole {
 }
 
 impl JsonEnvelope {
-    pub fn new(members: Members, payload: Payload, target: Target) -> Self {
+    pub fn new(members: Members, payload: Payload, target: OutputSpec) -> Self {
         let mut layout = Self::default();
         layout.text("{");
         if members.topic {
@@ -148,7 +148,7 @@ impl Document for JsonEnvelope {
         partition: &Partition,
         record: &Record,
         out: &mut Vec<u8>,
-    ) -> Result<(), Unfit> {
+    ) -> Result<(), EncodeError> {
         for (text, hole) in &self.holes {
             out.extend_from_slice(text.as_bytes());
             match *hole {

@@ -7,7 +7,7 @@ use offtake_core::shape::Part;
 use offtake_core::{Partition, Position, Record};
 use serde::de::IgnoredAny;
 
-use crate::Unfit;
+use crate::EncodeError;
 
 /// How deeply a JSON payload may nest arrays and objects.
 pub const MAX_DEPTH: usize = 256;
@@ -114,13 +114,13 @@ pub fn offset(partition: &Partition, record: &Record, out: &mut Vec<u8>) {
     out.push(b'}');
 }
 
-pub fn utf8(payload: &[u8]) -> Result<&str, Unfit> {
+pub fn utf8(payload: &[u8]) -> Result<&str, EncodeError> {
     simdutf8::compat::from_utf8(payload)
         .map_err(|error| format!("the payload is not UTF-8 (at byte {})", error.valid_up_to()))
 }
 
 /// Checks that `payload` is one JSON value and copies it, so its numbers, order and escapes survive.
-pub fn splice(payload: &[u8], one_line: bool, out: &mut Vec<u8>) -> Result<(), Unfit> {
+pub fn splice(payload: &[u8], one_line: bool, out: &mut Vec<u8>) -> Result<(), EncodeError> {
     let payload = payload.strip_prefix("\u{feff}".as_bytes()).unwrap_or(payload);
     if nests_too_deeply(payload) {
         return Err(format!("the payload nests deeper than the limit of {MAX_DEPTH} levels"));

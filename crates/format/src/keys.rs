@@ -2,6 +2,8 @@
 
 use offtake_core::config::Key;
 
+pub use crate::rows::KEYS as ROWS;
+
 pub const FORMAT: Key =
     Key::choice("output.format", &["json", "avro"], "How each record is written.").or("json");
 pub const TOPIC: Key = Key::flag("output.topic", true, "Include `topic` in the envelope.");

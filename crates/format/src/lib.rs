@@ -9,19 +9,38 @@ mod envelope;
 mod json;
 pub mod keys;
 mod plan;
+mod rows;
 mod subjects;
 mod transform;
 mod transformed;
 
-use offtake_core::{Framing, Message, Messages, Partition, Record};
+use offtake_core::shape::Shape;
+use offtake_core::{Framing, Medium, Message, Messages, Partition, Record};
 
 pub use avro::envelope_schema;
-pub use classes::CLASSES;
 pub use json::MAX_DEPTH;
-pub use plan::{Target, check_worker, plan, uses_converters};
+pub use plan::{check_worker, keys_for, plan, uses_converters};
+
+/// Each built-in class with its plugin type, as Connect's REST API names it.
+pub fn classes() -> Vec<(&'static str, &'static str)> {
+    let mut classes = Vec::new();
+    classes.extend(converter::classes().iter().map(|(name, _)| (*name, "converter")));
+    classes.extend(converter::header_classes().iter().map(|(name, _)| (*name, "header_converter")));
+    classes.extend(transform::CLASSES.iter().map(|(name, _)| (*name, "transformation")));
+    classes.extend(transform::PREDICATES.iter().map(|(name, _)| (*name, "predicate")));
+    classes
+}
+
+/// What is being encoded, and for where.
+#[derive(Clone, Copy)]
+pub struct OutputSpec<'a> {
+    pub shape: Shape,
+    pub medium: Medium,
+    pub topic: &'a str,
+}
 
 /// Why a record cannot be encoded. It never quotes the payload.
-pub type Unfit = String;
+pub type EncodeError = String;
 
 pub type Completion<'a> =
     std::pin::Pin<Box<dyn Future<Output = offtake_core::Result<()>> + Send + 'a>>;
@@ -36,7 +55,7 @@ pub trait Encoder: Send + Sync {
         record: &Record,
         index: usize,
         out: &mut Messages,
-    ) -> Result<(), Unfit>;
+    ) -> Result<(), EncodeError>;
 
     /// Fills in what only a remote service can tell, such as a schema's id. Previews skip it.
     fn complete<'a>(&'a self, _messages: &'a mut Messages) -> Completion<'a> {
@@ -59,8 +78,12 @@ pub trait Encoder: Send + Sync {
 
 /// Writes a record as one document.
 trait Document: Send + Sync {
-    fn write(&self, partition: &Partition, record: &Record, out: &mut Vec<u8>)
-    -> Result<(), Unfit>;
+    fn write(
+        &self,
+        partition: &Partition,
+        record: &Record,
+        out: &mut Vec<u8>,
+    ) -> Result<(), EncodeError>;
 }
 
 /// Makes each record one message: a document as its value, and the record's key as UTF-8.
@@ -77,7 +100,7 @@ impl Encoder for Documents {
         record: &Record,
         index: usize,
         out: &mut Messages,
-    ) -> Result<(), Unfit> {
+    ) -> Result<(), EncodeError> {
         let key = record.key.as_ref().filter(|_| self.keyed).map(|key| out.append(key.as_bytes()));
         let value = Some(out.span(|out| self.document.write(partition, record, out))?);
         out.list.push(Message { key, value, ..Message::of(record, index) });

@@ -13,18 +13,16 @@ use crate::envelope::{BarePayload, JsonEnvelope, Members, Payload};
 use crate::subjects::{Registered, Subjects};
 use crate::transform::Chain;
 use crate::transformed::Transformed;
-use crate::{Document, Documents, Encoder, keys};
-
-/// What is being encoded, and for where.
-#[derive(Clone, Copy)]
-pub struct Target<'a> {
-    pub shape: Shape,
-    pub medium: Medium,
-    pub topic: &'a str,
-}
+use crate::{Document, Documents, Encoder, OutputSpec, keys, rows};
 
 pub fn check_worker(worker: &Config, problems: &mut Problems) {
     converter::check(worker, problems);
+}
+
+/// The keys of this crate that the connector may have.
+pub fn keys_for(config: &Config) -> [&'static [Key]; 3] {
+    let output = if rows::applies(config) { keys::ROWS } else { keys::OUTPUT };
+    [output, keys::CONVERTERS, keys::TRANSFORMS]
 }
 
 /// Whether Connect's converters write this connector's messages.
@@ -32,14 +30,30 @@ pub fn uses_converters(config: &Config, worker: &Config, medium: Medium) -> bool
     let names_one =
         |c: &&Config| c.is_set(&keys::VALUE_CONVERTER) || c.is_set(&keys::KEY_CONVERTER);
     medium == Medium::Kafka
+        && !rows::applies(config)
         && output_key(config).is_none()
         && [config, worker].iter().any(names_one)
 }
 
+/// The one way in: the encoder for whichever output the config asks for.
 pub fn plan(
     config: &Config,
     worker: &Config,
-    target: Target,
+    target: OutputSpec,
+    problems: &mut Problems,
+) -> Option<Arc<dyn Encoder>> {
+    if rows::applies(config) {
+        rows::plan(config, target, problems)
+    } else {
+        plan_records(config, worker, target, problems)
+    }
+}
+
+/// Each record makes one message.
+fn plan_records(
+    config: &Config,
+    worker: &Config,
+    target: OutputSpec,
     problems: &mut Problems,
 ) -> Option<Arc<dyn Encoder>> {
     converter::check(config, problems);
@@ -75,7 +89,7 @@ fn output_key(config: &Config) -> Option<&'static Key> {
     keys::OUTPUT.iter().find(|key| config.raw(key).is_some())
 }
 
-fn plan_transforms(config: &Config, target: Target, problems: &mut Problems) -> Option<Chain> {
+fn plan_transforms(config: &Config, target: OutputSpec, problems: &mut Problems) -> Option<Chain> {
     let chain = Chain::plan(config, problems);
     config.list(&keys::TRANSFORM_LIST).first()?;
     if target.medium != Medium::Kafka {
@@ -108,7 +122,7 @@ fn report_unused_converters(config: &Config, problems: &mut Problems) -> Convert
 fn check_sides(
     chain: Option<&Chain>,
     converters: &Converters,
-    target: Target,
+    target: OutputSpec,
     problems: &mut Problems,
 ) {
     for (side, name, converter) in
@@ -128,7 +142,7 @@ fn check_sides(
 /// The registry that `output.schema.registry.*` describes.
 fn plan_registry(
     config: &Config,
-    target: Target,
+    target: OutputSpec,
     problems: &mut Problems,
 ) -> Option<Arc<Subjects>> {
     let mut settings = config.under("output.");
@@ -154,7 +168,7 @@ fn plan_registry(
 
 fn plan_document(
     config: &Config,
-    target: Target,
+    target: OutputSpec,
     registry: Option<&Subjects>,
     problems: &mut Problems,
 ) -> Option<(Box<dyn Document>, Framing)> {

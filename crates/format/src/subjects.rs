@@ -13,7 +13,7 @@ use offtake_core::{Error, Framing, Messages, Partition, Record, Result, lock};
 use offtake_registry::Registry;
 
 use crate::data::Side;
-use crate::{Completion, Encoder, Unfit, avro};
+use crate::{Completion, EncodeError, Encoder, avro};
 
 pub const KEY_STRATEGY: Key = Key::text("key.subject.name.strategy", "How subjects are named.");
 pub const VALUE_STRATEGY: Key = Key::text("value.subject.name.strategy", "How subjects are named.");
@@ -58,7 +58,7 @@ impl Subjects {
     }
 
     /// What to write before a datum of this schema.
-    pub fn prefix(&self, schema: &str, record_name: Option<&str>) -> Result<Prefix, Unfit> {
+    pub fn prefix(&self, schema: &str, record_name: Option<&str>) -> Result<Prefix, EncodeError> {
         if self.strategy != TOPIC && record_name.is_none() {
             return Err("its subject is named after a record, and it is none; use TopicNameStrategy or HoistField".into());
         }
@@ -152,7 +152,7 @@ impl Encoder for Registered {
         record: &Record,
         index: usize,
         out: &mut Messages,
-    ) -> Result<(), Unfit> {
+    ) -> Result<(), EncodeError> {
         self.inner.encode(partition, record, index, out)
     }
 

@@ -8,7 +8,7 @@ use offtake_core::{Framing, Message, Messages, Partition, Record};
 use crate::converter::{Converter, Converters};
 use crate::data::{Datum, Header, SourceRecord};
 use crate::transform::Chain;
-use crate::{Document, Encoder, Unfit};
+use crate::{Document, EncodeError, Encoder};
 
 pub struct Transformed {
     pub chain: Chain,
@@ -27,7 +27,7 @@ impl Encoder for Transformed {
         record: &Record,
         index: usize,
         out: &mut Messages,
-    ) -> Result<(), Unfit> {
+    ) -> Result<(), EncodeError> {
         let Converters { key, value, header } = &self.converters;
         // Only a value converter takes attributes as fields.
         let shape = match self.shape {
@@ -43,7 +43,7 @@ impl Encoder for Transformed {
             Ok(((*name).to_owned(), bytes.map_err(|cause| format!("header.converter: {cause}"))?))
         });
         let message = Message {
-            headers: Some(headers.collect::<Result<_, Unfit>>()?),
+            headers: Some(headers.collect::<Result<_, EncodeError>>()?),
             key: match key {
                 Some(converter) => convert("key.converter", converter, &source.key, out)?,
                 None => record.key.as_ref().map(|key| out.append(key.as_bytes())),
@@ -69,13 +69,13 @@ fn convert(
     converter: &Converter,
     datum: &Datum,
     out: &mut Messages,
-) -> Result<Option<Range<usize>>, Unfit> {
+) -> Result<Option<Range<usize>>, EncodeError> {
     let write =
         |writes: bool| writes.then(|| out.span(|out| converter.write(datum, out))).transpose();
     converter.writes(datum).and_then(write).map_err(|cause| format!("{role}: {cause}"))
 }
 
-fn convert_header(converter: &Converter, header: &Header) -> Result<Option<Vec<u8>>, Unfit> {
+fn convert_header(converter: &Converter, header: &Header) -> Result<Option<Vec<u8>>, EncodeError> {
     match header {
         Header::Raw(bytes) => Ok(Some(bytes.to_vec())),
         Header::Typed(datum) if converter.writes(datum)? => {

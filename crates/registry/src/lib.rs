@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::settings::{Endpoint, Lookup, Settings};
 pub use crate::settings::{KEYS, URL};
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 pub struct Registry {
     settings: Settings,
@@ -34,7 +34,7 @@ impl Registry {
         Self { settings: Settings::read(config, problems), client: OnceLock::new() }
     }
 
-    /// Tries each URL once. The caller repeats after a passing fault.
+    /// Tries each URL once. The caller repeats after a transient fault.
     pub async fn find(&self, subject: &str, schema: &str) -> Result<Found> {
         let mut outcome = Err(Error::fatal("the Schema Registry has no URL"));
         for endpoint in &self.settings.endpoints {
@@ -74,7 +74,7 @@ impl Registry {
         if let Some((user, password)) = &endpoint.login {
             request = request.basic_auth(user, Some(password.expose()));
         }
-        let reply = judge(request.send().await.map_err(unreachable)?, lookup).await?;
+        let reply = classify(request.send().await.map_err(unreachable)?, lookup).await?;
         let id = match lookup {
             Lookup::Fixed(id) => Some(id),
             _ => reply["id"].as_i64().and_then(|id| id.try_into().ok()),
@@ -89,7 +89,7 @@ impl Registry {
     fn connect(&self) -> Result<Client> {
         let settings = &self.settings;
         let mut builder = Client::builder()
-            .timeout(PATIENCE)
+            .timeout(TIMEOUT)
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
             .default_headers(settings.headers.clone());
@@ -104,7 +104,7 @@ impl Registry {
     }
 }
 
-async fn judge(mut response: Response, lookup: Lookup) -> Result<Value> {
+async fn classify(mut response: Response, lookup: Lookup) -> Result<Value> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
         body.extend_from_slice(&chunk);

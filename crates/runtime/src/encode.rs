@@ -1,19 +1,19 @@
 //! Encodes a batch, and applies the rule for bad records.
 
 use bytes::Bytes;
-use offtake_core::{Ack, BadRecords, Batch, Error, Messages, Parcel, Permit, Record};
+use offtake_core::{Ack, BadRecords, Batch, EncodedBatch, Error, Messages, Permit, Record};
 use offtake_format::Encoder;
 
-/// What a batch leaves behind until its receipt: the source's claim on it, and its memory.
-pub struct Claim {
+/// A batch's acknowledgement and its share of the budget, held until its receipt.
+pub struct Unconfirmed {
     pub ack: Option<Box<dyn Ack>>,
     permit: Permit,
 }
 
 pub struct Encoded {
     /// `None` when the batch's very first record stopped it.
-    pub parcel: Option<(Parcel, Claim)>,
-    /// The bad record at which the parcel was cut short.
+    pub batch: Option<(EncodedBatch, Unconfirmed)>,
+    /// The bad record at which the batch was cut short.
     pub failure: Option<Error>,
 }
 
@@ -24,47 +24,52 @@ pub async fn encode(batch: Batch, encoder: &dyn Encoder, bad_records: &BadRecord
         bytes: Vec::with_capacity(size * 4 / 3 + records.len() * 320),
         list: Vec::with_capacity(records.len()),
     };
-    let mut parcel = Parcel { partition, records, messages, checkpoint };
-    let mut claim = Claim { ack, permit };
+    let mut encoded = EncodedBatch { partition, records, messages, checkpoint };
+    let mut unconfirmed = Unconfirmed { ack, permit };
 
     let mut next = 0;
-    while let Some((index, cause)) = encode_from(next, &mut parcel, encoder) {
-        // Of one record of the service, all is delivered or nothing.
-        let unit = parcel.unit(index);
-        parcel
+    while let Some((index, cause)) = encode_from(next, &mut encoded, encoder) {
+        // The parts of an aggregate share an offset, so one bad part rejects them all.
+        let unit = encoded.unit(index);
+        encoded
             .messages
             .list
-            .truncate(parcel.messages.list.partition_point(|message| message.record < unit.start));
+            .truncate(encoded.messages.list.partition_point(|message| message.record < unit.start));
         let cause = match unit.len() {
             1 => cause,
             parts => format!("part {} of {parts}: {cause}", index - unit.start + 1),
         };
-        let skipped = &parcel.records[unit.clone()];
-        if let Err(error) = bad_records.skip_all(&parcel.partition, skipped, cause).await {
-            let parcel = parcel.checkpoint_after(unit.start).map(|checkpoint| {
-                parcel.records.truncate(unit.start);
-                (Parcel { checkpoint, ..parcel }, claim)
+        let skipped = &encoded.records[unit.clone()];
+        if let Err(error) = bad_records.skip_all(&encoded.partition, skipped, cause).await {
+            let encoded = encoded.checkpoint_after(unit.start).map(|checkpoint| {
+                encoded.records.truncate(unit.start);
+                (EncodedBatch { checkpoint, ..encoded }, unconfirmed)
             });
-            return Encoded { parcel, failure: Some(error) };
+            return Encoded { batch: encoded, failure: Some(error) };
         }
         next = unit.end;
     }
     // The destination may yet refuse a record, whose dead letter needs the payload.
     if !bad_records.needs_payloads() {
-        claim.permit.shrink_to(parcel.records.iter().map(Record::weight).sum::<usize>() - size);
-        parcel.records.iter_mut().for_each(|record| record.payload = Bytes::new());
+        unconfirmed
+            .permit
+            .shrink_to(encoded.records.iter().map(Record::weight).sum::<usize>() - size);
+        encoded.records.iter_mut().for_each(|record| record.payload = Bytes::new());
     }
-    Encoded { parcel: Some((parcel, claim)), failure: None }
+    Encoded { batch: Some((encoded, unconfirmed)), failure: None }
 }
 
 /// Encodes records from `first` on, and returns the first that cannot be, with the reason.
 fn encode_from(
     first: usize,
-    parcel: &mut Parcel,
+    encoded: &mut EncodedBatch,
     encoder: &dyn Encoder,
 ) -> Option<(usize, String)> {
-    let mut records = parcel.records.iter().enumerate().skip(first);
+    let mut records = encoded.records.iter().enumerate().skip(first);
     records.find_map(|(index, record)| {
-        Some((index, encoder.encode(&parcel.partition, record, index, &mut parcel.messages).err()?))
+        Some((
+            index,
+            encoder.encode(&encoded.partition, record, index, &mut encoded.messages).err()?,
+        ))
     })
 }

@@ -28,7 +28,7 @@ pub const RETRY_CAP: Key = Key::int(
     "errors.retry.delay.max.ms",
     1,
     MAX,
-    "The longest pause before a task starts again after a passing fault.",
+    "The longest pause before a task starts again after a transient fault.",
 )
 .or("10000");
 
@@ -46,6 +46,11 @@ pub const INITIAL_STATE: Key = Key::choice(
 )
 .or("RUNNING");
 
+pub const PIPELINE_NAME: Key = Key::text(
+    "pipeline.name",
+    "The name of the pipeline, where another connector had already taken it.",
+);
+
 pub const CONNECTOR: &[Key] = &[
     INITIAL_STATE,
     NAME,
@@ -56,7 +61,7 @@ pub const CONNECTOR: &[Key] = &[
     TOLERANCE,
     BUDGET,
     RETRY_CAP,
-    Key::text("errors.retry.timeout", "Passing faults are retried without limit.").no_effect(),
+    Key::text("errors.retry.timeout", "Transient faults are retried without limit.").no_effect(),
     Key::text("errors.log.enable", "Bad records are always logged, without their contents.")
         .also(&["errors.log.include.messages"])
         .no_effect(),
@@ -69,6 +74,7 @@ pub const CONNECTOR: &[Key] = &[
         "offsets.storage.topic",
         "A topic for this connector's offsets, on the cluster that its producer writes to.",
     ),
+    Key::family("pipeline.", "What `offtake sql` notes about a pipeline. Leave these as they are."),
 ];
 
 pub const OFFSETS_FILE: Key = Key::path(
@@ -96,40 +102,10 @@ pub const PROVIDERS: Key = Key::list(
 
 pub const TRACK_TOPICS: Key =
     Key::flag("topic.tracking.enable", true, "Remember which topics each connector has written.");
-pub const ALLOW_TOPIC_RESET: Key =
-    Key::flag("topic.tracking.allow.reset", true, "Let the REST API forget a connector's topics.");
 pub const ALLOWED_PATHS: Key = Key::list(
     "rest.allowed.paths",
     "The folders in which a config that came over REST may read and write files. By default there are none.",
 );
-pub const LISTENERS: Key = Key::list("listeners", "The REST API's addresses, as `http://host:port` or `https://host:port`. No host means every interface.").or("http://127.0.0.1:8083");
-pub const ADMIN_LISTENERS: Key =
-    Key::list("admin.listeners", "Serve `/admin` at these addresses instead. Empty turns it off.");
-pub const ADVERTISED_HOST: Key =
-    Key::text("rest.advertised.host.name", "The host in this worker's id.");
-pub const ADVERTISED_PORT: Key =
-    Key::int("rest.advertised.port", 1, 65535, "The port in this worker's id.");
-pub const ALLOWED_HOSTS: Key = Key::list(
-    "rest.allowed.hosts",
-    "Further `Host` names to accept from clients on this machine, such as a sidecar proxy's.",
-);
-pub const EXTENSIONS: Key = Key::list(
-    "rest.extension.classes",
-    "Connect's BasicAuthSecurityRestExtension turns Basic authentication on.",
-);
-pub const LOGIN_CONFIG: Key = Key::path(
-    "java.security.auth.login.config",
-    "The JAAS file for Basic authentication, unless `KAFKA_OPTS` names it.",
-);
-pub const ALLOWED_ORIGINS: Key = Key::list(
-    "access.control.allow.origin",
-    "The web origins whose pages may call the API, or `*`.",
-);
-pub const ALLOWED_METHODS: Key =
-    Key::list("access.control.allow.methods", "The methods that those pages may use.")
-        .or("GET,POST,HEAD");
-pub const RESPONSE_HEADERS: Key =
-    Key::text("response.http.headers.config", "Add headers in a proxy; remove it.").refused();
 
 pub const WORKER: &[Key] = &[
     OFFSETS_FILE,
@@ -144,25 +120,5 @@ pub const WORKER: &[Key] = &[
     Key::family("metric", "Java's metrics do not exist here.").no_effect(),
     EXACTLY_ONCE,
     TRACK_TOPICS,
-    ALLOW_TOPIC_RESET,
     ALLOWED_PATHS,
-    LISTENERS,
-    ADMIN_LISTENERS,
-    ADVERTISED_HOST,
-    ADVERTISED_PORT,
-    ALLOWED_HOSTS,
-    EXTENSIONS,
-    LOGIN_CONFIG,
-    ALLOWED_ORIGINS,
-    ALLOWED_METHODS,
-    RESPONSE_HEADERS,
-    Key::family(
-        "listeners.https.",
-        "`ssl.*` settings for HTTPS listeners, in place of the unprefixed ones.",
-    )
-    .also(&["admin.listeners.https."]),
-    Key::text("rest.advertised.listener", "Workers never call one another.")
-        .also(&["rest.port", "rest.host.name"])
-        .no_effect(),
-    Key::family("inter.worker.", "Workers never call one another.").no_effect(),
 ];

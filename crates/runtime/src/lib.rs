@@ -3,20 +3,27 @@
 mod confine;
 pub mod dead_letters;
 pub mod encode;
+#[cfg(test)]
+mod fakes;
 pub mod files;
 pub mod herder;
 pub mod keys;
 mod offset_edits;
+mod ownership;
+mod plan;
 mod planner;
+mod plugins;
 mod preview;
 pub mod references;
 mod session;
 pub mod state;
 mod task;
+mod task_options;
 mod watched;
-mod worker;
 
-pub use planner::{ConnectorPlan, Planner, Plugins};
+pub use plan::ConnectorPlan;
+pub use planner::{Origin, Planner};
+pub use plugins::Plugins;
 pub use preview::preview;
-pub use task::{Task, TaskOptions, TaskState};
-pub use worker::Worker;
+pub use task::{Task, TaskState};
+pub use task_options::TaskOptions;

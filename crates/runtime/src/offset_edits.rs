@@ -1,6 +1,6 @@
 //! Turns an operator's edits into changes of stored offsets.
 
-use offtake_core::{Changes, Checkpoint, Committed, Fields, Offsets, Slot};
+use offtake_core::{Changes, Checkpoint, Committed, Fields, OffsetKey, Offsets};
 
 use crate::ConnectorPlan;
 
@@ -15,11 +15,11 @@ impl ConnectorPlan {
         let mut changes = Changes::new();
         for (partition, offset) in edits {
             self.source.check_offset(partition.as_ref(), offset.as_ref())?;
-            let Some(slot) = partition.map(Slot::partition) else {
+            let Some(slot) = partition.map(OffsetKey::partition) else {
                 changes.extend(
                     stored
                         .keys()
-                        .filter(|slot| matches!(slot, Slot::Task(_)))
+                        .filter(|slot| matches!(slot, OffsetKey::Task(_)))
                         .map(|slot| (slot.clone(), None)),
                 );
                 continue;

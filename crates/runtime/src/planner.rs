@@ -1,90 +1,22 @@
 //! Turns a connector's config into something that can run, or into a list of its problems.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use offtake_core::config::{self, Config, EXACTLY_ONCE, Key, Kind, NAME, Problems, TOPIC};
-use offtake_core::{DestinationPlan, DestinationPlugin, Medium, SourcePlan, SourcePlugin};
-use offtake_format::{Encoder, Target};
+use offtake_core::config::{self, Config, Key, NAME, Problems, TOPIC};
+use offtake_core::{DestinationPlugin, Guarantee, Medium, Resumption, SourcePlugin};
+use offtake_format::OutputSpec;
 
 use crate::references::Providers;
 use crate::watched::WatchedPlan;
-use crate::{confine, dead_letters, keys};
+use crate::{ConnectorPlan, Plugins, confine, dead_letters, keys};
 
-const SECRET_WORDS: [&str; 7] =
-    ["password", "secret", "token", "jaas", "keystore.key", "user.info", "auth"];
-
-/// The sources and destinations that a binary has.
-#[derive(Clone, Copy)]
-pub struct Plugins {
-    pub sources: &'static [SourcePlugin],
-    pub destinations: &'static [DestinationPlugin],
-}
-
-impl Plugins {
-    pub fn source(self, class: &str) -> Option<&'static SourcePlugin> {
-        self.sources
-            .iter()
-            .find(|plugin| config::find_class(class, plugin.classes.iter().copied()).is_some())
-    }
-
-    /// The keys that any connector may have, apart from its source's and its destination's.
-    pub fn common_keys() -> impl Iterator<Item = &'static Key> {
-        use offtake_format::keys::{CONVERTERS, OUTPUT, TRANSFORMS};
-        [keys::CONNECTOR, dead_letters::KEYS, OUTPUT, CONVERTERS, TRANSFORMS].into_iter().flatten()
-    }
-
-    /// Every key that some connector may have.
-    pub fn connector_keys(self) -> impl Iterator<Item = &'static Key> {
-        let of_plugins = self
-            .sources
-            .iter()
-            .map(|plugin| plugin.keys)
-            .chain(self.destinations.iter().map(|plugin| plugin.keys));
-        Self::common_keys().chain(offtake_rows::KEYS).chain(of_plugins.flatten())
-    }
-
-    /// `config` as it may be shown. Keys within families have no definitions, and go by their names.
-    pub fn masked(self, config: &Config) -> Config {
-        let mask = |(name, value): (&String, &String)| {
-            let is_secret = match self
-                .connector_keys()
-                .find(|key| key.kind != Kind::Family && key.matches(name))
-            {
-                Some(key) => key.kind == Kind::Secret,
-                None => SECRET_WORDS.iter().any(|word| name.to_lowercase().contains(word)),
-            };
-            // An `@` may end the password in a URL.
-            let has_password = name.contains("url") && value.contains('@');
-            (
-                name.clone(),
-                if is_secret || has_password { "[hidden]".to_owned() } else { value.clone() },
-            )
-        };
-        config.values().iter().map(mask).collect()
-    }
-
-    pub fn worker_keys(self) -> impl Iterator<Item = &'static Key> {
-        let of_destinations = self.destinations.iter().flat_map(|plugin| plugin.worker_keys);
-        keys::WORKER.iter().chain(offtake_format::keys::CONVERTERS).chain(of_destinations)
-    }
-}
-
-/// A connector whose config has passed every check that needs no network.
-pub struct ConnectorPlan {
-    pub name: Arc<str>,
-    /// With its references resolved.
-    pub config: Config,
-    pub topic: String,
-    pub task_count: u32,
-    /// Whether records and offsets go to Kafka in one transaction.
-    pub is_transactional: bool,
-    pub source: Arc<dyn SourcePlan>,
-    pub encoder: Arc<dyn Encoder>,
-    pub destination: Arc<dyn DestinationPlan>,
-    pub budget: u32,
-    pub bad_records: dead_letters::Policy,
-    pub retry_cap: Duration,
+/// Where a config came from, which decides what it may read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// The command line or `offtake sql`, whose user can read this machine's files anyway.
+    Local,
+    /// It may use only the providers that the worker lists, and the folders that it allows.
+    Rest,
 }
 
 /// Plans connectors for one worker.
@@ -108,14 +40,17 @@ impl Planner {
         Self { plugins, worker, providers }
     }
 
-    /// References are resolved anew at each call. `None` if any error was reported.
-    pub fn plan(&self, config: &Config, problems: &mut Problems) -> Option<ConnectorPlan> {
-        self.plan_resolved(&self.providers.resolve(config, problems), problems)
-    }
-
-    /// As `plan`, for a config that came over REST: it may use only the providers that the worker
-    /// lists, and only files in the folders that the worker allows.
-    pub fn plan_confined(&self, config: &Config, problems: &mut Problems) -> Option<ConnectorPlan> {
+    /// Blocks, since it reads the files that the config refers to, anew at each call. `None` if any
+    /// error was reported.
+    pub fn plan(
+        &self,
+        config: &Config,
+        origin: Origin,
+        problems: &mut Problems,
+    ) -> Option<ConnectorPlan> {
+        if origin == Origin::Local {
+            return self.plan_resolved(self.providers.resolve(config, problems), problems);
+        }
         let config = self.providers.resolve_declared(config, problems);
         let keys: Vec<_> = self.plugins.connector_keys().collect();
         let mut outside = Problems::default();
@@ -125,10 +60,15 @@ impl Planner {
             problems.absorb("", outside);
             return None;
         }
-        self.plan_resolved(&config, problems)
+        self.plan_resolved(config, problems)
     }
 
-    fn plan_resolved(&self, config: &Config, problems: &mut Problems) -> Option<ConnectorPlan> {
+    fn plan_resolved(&self, mut config: Config, problems: &mut Problems) -> Option<ConnectorPlan> {
+        // A pipeline whose connector is `name@2` keeps its offsets and dead letters under its own name.
+        if let Some(pipeline) = config.string(&keys::PIPELINE_NAME) {
+            config.set(NAME.name, pipeline);
+        }
+        let config = &config;
         let source = self.choose_source(config, problems);
         let destination = self.choose_destination(config, problems);
         self.check_keys(config, source, destination, problems);
@@ -139,20 +79,22 @@ impl Planner {
         let source = source.and_then(|plugin| (plugin.plan)(config, problems));
         let destination =
             destination.and_then(|plugin| (plugin.plan)(config, &self.worker, problems));
-        let bad_records = dead_letters::Policy::plan(self, config, problems);
+        let bad_records =
+            dead_letters::Policy::plan(self.plugins.destinations, &self.worker, config, problems);
         let medium = destination.as_ref().map(|plan| plan.medium());
         let source = source?;
-        let converts = !offtake_rows::applies(config)
-            && medium.is_some_and(|medium| {
-                offtake_format::uses_converters(config, &self.worker, medium)
-            });
+        let converts = medium
+            .is_some_and(|medium| offtake_format::uses_converters(config, &self.worker, medium));
         let source = source.clone().for_converters().filter(|_| converts).unwrap_or(source);
         if source.keeps_key_order()
             && let Some((key, how)) = destination.as_ref().and_then(|plan| plan.reorders())
         {
             problems.warn(key, format!("{how}, so records of one key may arrive out of order"));
         }
-        let target = Target {
+        if let Some(destination) = &destination {
+            check_exactly_once(config, source.resumption(), destination.guarantee(), problems);
+        }
+        let target = OutputSpec {
             shape: source.shape(),
             // Without a destination the output keys can still be checked, by the most lenient rules.
             medium: medium.unwrap_or(Medium::Kafka),
@@ -162,12 +104,8 @@ impl Planner {
             name: name.into(),
             config: config.clone(),
             topic: target.topic.to_owned(),
-            is_transactional: self.check_exactly_once(config, &*source, target.medium, problems),
             task_count: config.int::<u32>(&keys::TASKS).min(source.max_tasks()),
-            encoder: match offtake_rows::applies(config) {
-                true => offtake_rows::plan(config, target, problems)?,
-                false => offtake_format::plan(config, &self.worker, target, problems)?,
-            },
+            encoder: offtake_format::plan(config, &self.worker, target, problems)?,
             source,
             destination: Arc::new(WatchedPlan(destination?)),
             budget: config.int(&keys::BUDGET),
@@ -175,34 +113,6 @@ impl Planner {
             retry_cap: config.millis(&keys::RETRY_CAP),
         };
         (!problems.has_errors()).then_some(plan)
-    }
-
-    /// Whether the connector uses Kafka's transactions.
-    fn check_exactly_once(
-        &self,
-        config: &Config,
-        source: &dyn SourcePlan,
-        medium: Medium,
-        problems: &mut Problems,
-    ) -> bool {
-        let is_transactional =
-            medium == Medium::Kafka && self.worker.choice(&EXACTLY_ONCE) == "enabled";
-        if config.choice(&keys::EXACTLY_ONCE_SUPPORT) == "required" && medium != Medium::Table {
-            let obstacle = match medium {
-                // A source whose partition is null has no position to resume from.
-                Medium::Kafka if source.check_offset(None, None).is_ok() => {
-                    "this source can redeliver a message that a transaction has committed"
-                }
-                Medium::Kafka if is_transactional => return true,
-                Medium::Kafka => "the worker's exactly.once.source.support is not enabled",
-                _ => "this destination has no transactions",
-            };
-            problems.error(
-                keys::EXACTLY_ONCE_SUPPORT.name,
-                format!("is required, but {obstacle}; change that, or set it to requested"),
-            );
-        }
-        is_transactional
     }
 
     fn choose_source(
@@ -255,11 +165,10 @@ impl Planner {
             .map(|plugin| plugin.keys)
             .into_iter()
             .chain(destination.map(|plugin| plugin.keys));
-        let mut keys: Vec<_> = Plugins::common_keys().chain(of_plugins.flatten()).collect();
-        if offtake_rows::applies(config) {
-            keys.retain(|key| !offtake_format::keys::OUTPUT.contains(key));
-            keys.extend(offtake_rows::KEYS);
-        }
+        let common = [keys::CONNECTOR, dead_letters::KEYS]
+            .into_iter()
+            .chain(offtake_format::keys_for(config));
+        let keys: Vec<_> = common.chain(of_plugins).flatten().collect();
         let mut checked = config.clone();
         for name in config.values().keys().filter(|name| !keys.iter().any(|key| key.matches(name)))
         {
@@ -280,4 +189,26 @@ impl Planner {
         }
         config::check(&checked, &keys, problems);
     }
+}
+
+fn check_exactly_once(
+    config: &Config,
+    resumption: Resumption,
+    guarantee: Guarantee,
+    problems: &mut Problems,
+) {
+    if config.choice(&keys::EXACTLY_ONCE_SUPPORT) != "required" {
+        return;
+    }
+    let obstacle = match (guarantee, resumption) {
+        (Guarantee::ExactlyOnce, _) | (Guarantee::Transactional, Resumption::FromOffset) => return,
+        (Guarantee::Transactional, Resumption::Redelivery) => {
+            "this source can redeliver a message that a transaction has committed"
+        }
+        (Guarantee::AtLeastOnce { because }, _) => because,
+    };
+    problems.error(
+        keys::EXACTLY_ONCE_SUPPORT.name,
+        format!("is required, but {obstacle}; change that, or set it to requested"),
+    );
 }

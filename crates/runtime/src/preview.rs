@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use offtake_core::config::Config;
 use offtake_core::{
-    Budget, MemoryStore, OffsetStore, Offsets, Outlet, Parcel, Result, SourceContext, Step,
-    TaskContext,
+    BatchSender, Budget, EncodedBatch, MemoryStore, OffsetStore, Offsets, Result, Resumption,
+    SourceContext, Step, TaskContext,
 };
 use tokio::sync::mpsc::unbounded_channel;
 
@@ -22,7 +22,7 @@ pub async fn preview(
     offsets: Offsets,
     limit: usize,
     idle: Duration,
-    mut show: impl FnMut(&Parcel) -> Result<()> + Send,
+    mut show: impl FnMut(&EncodedBatch) -> Result<()> + Send,
 ) -> Result<usize> {
     // Progress is noted in memory, so that a child shard still follows its parent.
     let store = Arc::new(MemoryStore::default());
@@ -30,9 +30,9 @@ pub async fn preview(
         .save(&plan.name, &offsets.clone().into_iter().map(|(slot, at)| (slot, Some(at))).collect())
         .await?;
     let context =
-        TaskOptions::new(&Config::default(), store.clone()).context(plan, 0, &Arc::default());
+        TaskOptions::new(&Config::default()).context(plan, 0, store.clone(), &Arc::default());
     let bad_records = plan.bad_records.without_letters(&context.monitor);
-    let task = TaskContext { task_count: 1, store: store.clone(), bad_records, ..context };
+    let task = TaskContext { task_count: 1, bad_records, ..context };
     let mut source = plan
         .source
         .open(SourceContext { task: task.clone(), offsets, until_idle: Some(idle) })
@@ -43,20 +43,20 @@ pub async fn preview(
     // A queue redelivers what is handed back, so that waits until reading is over.
     let mut held = Vec::new();
     let outcome = {
-        let reading = source.read(Outlet::new(sender, Budget::new(plan.budget)));
+        let reading = source.read(BatchSender::new(sender, Budget::new(plan.budget)));
         let showing = async {
             while shown < limit
                 && let Some(batch) = batches.recv().await
             {
                 let encoded = encode(batch, &*plan.encoder, &task.bad_records).await;
-                if let Some((mut parcel, claim)) = encoded.parcel {
-                    parcel.messages.list.truncate(limit - shown);
-                    shown += parcel.messages.list.len();
-                    show(&parcel)?;
-                    if matches!(parcel.partition.slot, offtake_core::Slot::Task(_)) {
-                        held.push(claim.ack);
+                if let Some((mut batch, unconfirmed)) = encoded.batch {
+                    batch.messages.list.truncate(limit - shown);
+                    shown += batch.messages.list.len();
+                    show(&batch)?;
+                    if plan.source.resumption() == Resumption::Redelivery {
+                        held.push(unconfirmed.ack);
                     }
-                    let step = Step { parcels: vec![parcel], task_id: 0, batch_id: 0 };
+                    let step = Step { parcels: vec![batch], task_id: 0, batch_id: 0 };
                     store.save(&plan.name, &step.changes(step.end())).await?;
                 }
                 encoded.failure.filter(|_| shown < limit).map_or(Ok(()), Err)?;

@@ -42,14 +42,18 @@ enum Provider {
 struct AllowedPaths(Vec<PathBuf>);
 
 impl AllowedPaths {
-    fn read(&self, path: &Path) -> Result<String, String> {
+    fn read(
+        &self,
+        path: &Path,
+        read: fn(&Path) -> Result<String, String>,
+    ) -> Result<String, String> {
         let real = path.canonicalize().map_err(|error| format!("the file cannot be read: {error}"));
         let inside =
             |allowed: &PathBuf| Some(real.as_ref().ok()?.starts_with(allowed.canonicalize().ok()?));
         if !self.0.is_empty() && !self.0.iter().any(|allowed| inside(allowed) == Some(true)) {
             return Err("no such file is within the provider's allowed.paths".into());
         }
-        text::read(&real?).map_err(|cause| format!("the file {cause}"))
+        read(&real?).map_err(|cause| format!("the file {cause}"))
     }
 }
 
@@ -156,7 +160,7 @@ impl Provider {
     fn get(&self, path: &str, key: &str) -> Result<String, String> {
         match self {
             Self::File(allowed) => {
-                let entry = properties::parse(&allowed.read(Path::new(path))?)?
+                let entry = properties::parse(&allowed.read(Path::new(path), text::read)?)?
                     .into_iter()
                     .rfind(|(name, _)| name == key);
                 entry.map(|(_, value)| value).ok_or_else(|| "the file has no such key".into())
@@ -164,7 +168,7 @@ impl Provider {
             Self::Directory(_) if key.contains('/') => {
                 Err("the key must be the name of a file in that folder".into())
             }
-            Self::Directory(allowed) => allowed.read(&Path::new(path).join(key)),
+            Self::Directory(allowed) => allowed.read(&Path::new(path).join(key), text::read_secret),
             Self::Environment(allowed) if !allowed.is_match(key) => {
                 Err("the provider's allowlist.pattern does not allow it".into())
             }
@@ -176,7 +180,7 @@ impl Provider {
                     if path == "kubernetes" && is_secret_name(name) && is_secret_name(entry) =>
                 {
                     let file = folder.join(path).join(name).join(entry);
-                    text::read(&file).map_err(|cause| {
+                    text::read_secret(&file).map_err(|cause| {
                         let file = file.display();
                         format!("{file} {cause}; mount it there, or set {MOUNT_VARIABLE}")
                     })

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures::future::OptionFuture;
 use offtake_core::{
-    Batch, Budget, Destination, Error, Medium, Outlet, Parcel, Receipt, Result, Source,
+    Batch, BatchSender, Budget, Destination, EncodedBatch, Error, Receipt, Result, Source,
     SourceContext, Step, TaskContext,
 };
 use offtake_format::Encoder;
@@ -18,17 +18,14 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use crate::encode::{Claim, encode};
-use crate::herder::Tenure;
+use crate::encode::{Unconfirmed, encode};
+use crate::ownership::Ownership;
 use crate::{ConnectorPlan, TaskOptions};
 
-/// What the task's status calls the run itself, when it has to be started again.
+/// What the task's status calls the session itself, when it has to be started again.
 pub const SUBJECT: &str = "task";
 /// How long the last commit and the last acknowledgements may each take.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
-/// The part of the budget that may await a plain producer, and the least that it comes to.
-const READ_AHEAD_SHARE: usize = 16;
-const LEAST_READ_AHEAD: usize = 8 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
@@ -40,7 +37,7 @@ pub struct Session<'a> {
     pub plan: &'a ConnectorPlan,
     pub options: &'a TaskOptions,
     pub context: TaskContext,
-    pub tenure: Option<&'a Tenure>,
+    pub ownership: Option<&'a Ownership>,
     pub budget: Budget,
     /// Stop reading, and finish what is in flight.
     pub drain: CancellationToken,
@@ -48,7 +45,7 @@ pub struct Session<'a> {
     pub stop: CancellationToken,
 }
 
-type Written = (Arc<Step>, Vec<Claim>, Receipt);
+type Written = (Arc<Step>, Vec<Unconfirmed>, Receipt);
 
 impl Session<'_> {
     pub async fn run(self) -> Result<Ending> {
@@ -61,7 +58,7 @@ impl Session<'_> {
         let mut source = None;
         let ending = tokio::select! {
             biased;
-            Some(error) = OptionFuture::from(self.tenure.map(Tenure::lost)) => Err(error),
+            Some(error) = OptionFuture::from(self.ownership.map(Ownership::lost)) => Err(error),
             ending = self.flow(&mut *destination, &mut source) => ending,
             error = self.context.alarm.raised() => Err(error),
             error = self.grace_runs_out() => Err(error),
@@ -92,8 +89,9 @@ impl Session<'_> {
     ) -> Result<Ending> {
         let opening = async {
             let offsets = destination.recover().await?;
-            // A stalled task may have fenced its successor just now, and must not go on to write.
-            OptionFuture::from(self.tenure.map(Tenure::prove)).await.transpose()?;
+            // `recover` fences whoever had the task. If it was reassigned meanwhile, that was the new
+            // owner, and this one must stop.
+            OptionFuture::from(self.ownership.map(Ownership::verify)).await.transpose()?;
             let last_batch =
                 offsets.values().map(|committed| committed.batch_id).max().unwrap_or(0);
             let context = SourceContext {
@@ -111,18 +109,18 @@ impl Session<'_> {
         self.context.monitor.recovered(SUBJECT);
 
         let (batches, to_encode) = unbounded_channel();
-        let (parcels, to_write) = unbounded_channel();
+        let (encoded_batches, to_write) = unbounded_channel();
         let (written, to_confirm) = unbounded_channel();
         // Encoding has a task of its own, so that it overlaps a destination that commits in turn.
         let encoding =
-            encode_all(to_encode, parcels, self.plan.encoder.clone(), self.context.clone());
+            encode_all(to_encode, encoded_batches, self.plan.encoder.clone(), self.context.clone());
         let encoding = AbortOnDropHandle::new(tokio::spawn(encoding.in_current_span()));
         let reading = self.read(&mut **source.insert(opened), batches);
         let writing = self.write_all(destination, to_write, written, last_batch);
         let producing = async { Ok(tokio::join!(reading, encoding, writing)) };
         let ((read, encoded, wrote), ()) =
             tokio::try_join!(producing, self.confirm_all(to_confirm))?;
-        // The later the stage, the earlier in the stream its error lies.
+        // A later stage holds older records, so its error is the one to report.
         wrote.and(encoded?).and(read)
     }
 
@@ -131,55 +129,53 @@ impl Session<'_> {
         source: &mut dyn Source,
         batches: UnboundedSender<Batch>,
     ) -> Result<Ending> {
-        // A transaction costs less the larger it is, whereas a plain producer only streams.
         let mut budget = self.budget.clone();
-        if self.plan.destination.medium() == Medium::Kafka && !self.plan.is_transactional {
-            let limit = (budget.capacity() / READ_AHEAD_SHARE).max(LEAST_READ_AHEAD);
+        if let Some(limit) = self.plan.destination.read_ahead(budget.capacity()) {
             budget = budget.with_read_ahead(limit);
         }
         tokio::select! {
             biased;
             () = self.drain.cancelled() => Ok(Ending::Interrupted),
             () = batches.closed() => Ok(Ending::Interrupted),
-            outcome = source.read(Outlet::new(batches.clone(), budget)) => outcome.map(|()| Ending::CaughtUp),
+            outcome = source.read(BatchSender::new(batches.clone(), budget)) => outcome.map(|()| Ending::CaughtUp),
         }
     }
 
     async fn write_all(
         &self,
         destination: &mut dyn Destination,
-        mut parcels: UnboundedReceiver<(Parcel, Claim)>,
+        mut encoded_batches: UnboundedReceiver<(EncodedBatch, Unconfirmed)>,
         written: UnboundedSender<Written>,
         mut batch_id: u64,
     ) -> Result<()> {
         let mut ready = Vec::new();
-        while parcels.recv_many(&mut ready, usize::MAX).await > 0 {
+        while encoded_batches.recv_many(&mut ready, usize::MAX).await > 0 {
             batch_id = batch_id.saturating_add(1);
-            let (parcels, claims) = ready.drain(..).unzip();
-            let step = Arc::new(Step { parcels, task_id: self.context.task_id, batch_id });
+            let (batches, held) = ready.drain(..).unzip();
+            let step = Arc::new(Step { parcels: batches, task_id: self.context.task_id, batch_id });
             let receipt = destination.write(step.clone()).await?;
-            let _ = written.send((step, claims, receipt));
+            let _ = written.send((step, held, receipt));
         }
         Ok(())
     }
 
     async fn confirm_all(&self, mut written: UnboundedReceiver<Written>) -> Result<()> {
         let monitor = &self.context.monitor;
-        while let Some((step, claims, receipt)) = written.recv().await {
+        while let Some((step, held, receipt)) = written.recv().await {
             let outcome = receipt.await;
-            let cut = outcome.as_ref().err().map_or(step.end(), |shortfall| shortfall.delivered);
-            for (index, claim) in claims.into_iter().enumerate() {
+            let cut = outcome.as_ref().err().map_or(step.end(), |failure| failure.delivered);
+            for (index, unconfirmed) in held.into_iter().enumerate() {
                 let delivered = step.records_before(index, cut);
                 monitor.records_out.add(delivered);
-                if let Some(ack) = claim.ack {
+                if let Some(ack) = unconfirmed.ack {
                     ack.delivered(delivered);
                 }
             }
-            outcome.map_err(|shortfall| shortfall.error)?;
-            let bytes = step.parcels.iter().map(|parcel| parcel.messages.bytes.len()).sum();
+            outcome.map_err(|failure| failure.error)?;
+            let bytes = step.parcels.iter().map(|batch| batch.messages.bytes.len()).sum();
             monitor.bytes_out.add(bytes);
             monitor.steps.add(1);
-            if self.plan.destination.medium() == Medium::Kafka {
+            if self.plan.destination.has_topics() {
                 let mut last = None;
                 let topics = step
                     .messages()
@@ -195,14 +191,14 @@ impl Session<'_> {
 
 async fn encode_all(
     mut batches: UnboundedReceiver<Batch>,
-    parcels: UnboundedSender<(Parcel, Claim)>,
+    encoded_batches: UnboundedSender<(EncodedBatch, Unconfirmed)>,
     encoder: Arc<dyn Encoder>,
     context: TaskContext,
 ) -> Result<()> {
     loop {
         let batch = tokio::select! {
             batch = batches.recv() => batch,
-            () = parcels.closed() => None,
+            () = encoded_batches.closed() => None,
         };
         let Some(batch) = batch else {
             return Ok(());
@@ -210,9 +206,9 @@ async fn encode_all(
         context.monitor.records_in.add(batch.records.len());
         context.monitor.bytes_in.add(batch.records.iter().map(|record| record.payload.len()).sum());
         let encoded = encode(batch, &*encoder, &context.bad_records).await;
-        if let Some((mut parcel, claim)) = encoded.parcel {
-            encoder.complete(&mut parcel.messages).await?;
-            let _ = parcels.send((parcel, claim));
+        if let Some((mut batch, unconfirmed)) = encoded.batch {
+            encoder.complete(&mut batch.messages).await?;
+            let _ = encoded_batches.send((batch, unconfirmed));
         }
         encoded.failure.map_or(Ok(()), Err)?;
     }

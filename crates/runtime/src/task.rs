@@ -1,4 +1,4 @@
-//! Supervises one task: runs it again after a passing fault, and pauses, resumes and stops it.
+//! Supervises one task: runs it again after a transient fault, and pauses, resumes and stops it.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -6,62 +6,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::FutureExt;
-use offtake_core::config::Config;
-use offtake_core::{
-    Alarm, Backoff, Budget, Error, ErrorKind, Monitor, OffsetStore, Result, TaskContext,
-};
+use offtake_core::{Backoff, Budget, Error, ErrorKind, OffsetStore, Result, TaskMetrics};
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::Instrument;
 
-use crate::herder::Tenure;
+use crate::ConnectorPlan;
+use crate::ownership::Ownership;
 use crate::session::{self, Ending, Session};
-use crate::{ConnectorPlan, keys};
-
-/// What all of a worker's tasks have in common.
-#[derive(Clone)]
-pub struct TaskOptions {
-    /// For destinations that have no store of their own.
-    pub store: Arc<dyn OffsetStore>,
-    pub flush_interval: Duration,
-    pub grace: Duration,
-    /// See `SourceContext::until_idle`.
-    pub until_idle: Option<Duration>,
-}
-
-impl TaskOptions {
-    pub fn new(worker: &Config, store: Arc<dyn OffsetStore>) -> Self {
-        Self {
-            store,
-            flush_interval: worker.millis(&keys::FLUSH_INTERVAL),
-            grace: worker.millis(&keys::GRACE),
-            until_idle: None,
-        }
-    }
-
-    /// Where this connector's offsets are kept.
-    pub fn store_for(&self, plan: &ConnectorPlan) -> Arc<dyn OffsetStore> {
-        plan.destination.own_store().unwrap_or_else(|| self.store.clone())
-    }
-
-    pub(crate) fn context(
-        &self,
-        plan: &ConnectorPlan,
-        task_id: u32,
-        monitor: &Arc<Monitor>,
-    ) -> TaskContext {
-        TaskContext {
-            connector: plan.name.clone(),
-            task_id,
-            task_count: plan.task_count,
-            store: self.store_for(plan),
-            flush_interval: self.flush_interval,
-            monitor: monitor.clone(),
-            bad_records: plan.bad_records.apply(&plan.name, task_id, monitor),
-            alarm: Alarm::default(),
-        }
-    }
-}
+use crate::task_options::TaskOptions;
 
 #[derive(Clone, Debug)]
 pub enum TaskState {
@@ -83,7 +36,7 @@ impl TaskState {
 /// A running task. Dropping it stops the task.
 pub struct Task {
     pub id: u32,
-    pub monitor: Arc<Monitor>,
+    pub monitor: Arc<TaskMetrics>,
     pub budget: Budget,
     pub budget_limit: u32,
     has_claimed: Arc<AtomicBool>,
@@ -94,14 +47,21 @@ pub struct Task {
 }
 
 impl Task {
-    pub fn spawn(plan: Arc<ConnectorPlan>, id: u32, options: TaskOptions, paused: bool) -> Self {
-        Self::spawn_under(None, plan, id, options, paused)
+    /// Runs a task that no herder owns, such as a replay of dead letters.
+    pub fn spawn(
+        plan: Arc<ConnectorPlan>,
+        id: u32,
+        store: Arc<dyn OffsetStore>,
+        options: TaskOptions,
+    ) -> Self {
+        Self::spawn_under(None, plan, id, store, options, false)
     }
 
     pub(crate) fn spawn_under(
-        tenure: Option<Tenure>,
+        ownership: Option<Ownership>,
         plan: Arc<ConnectorPlan>,
         id: u32,
+        store: Arc<dyn OffsetStore>,
         options: TaskOptions,
         paused: bool,
     ) -> Self {
@@ -119,12 +79,14 @@ impl Task {
             _stop_on_drop: stop.clone().drop_guard(),
             stop,
         };
-        let span = tracing::error_span!(parent: None, "task", connector = &*plan.name, id);
+        let connector = ownership.as_ref().map_or(&*plan.name, |ownership| &ownership.connector);
+        let span = tracing::error_span!(parent: None, "task", connector, id);
         let supervisor = Supervisor {
             plan,
             id,
+            store,
             options,
-            tenure,
+            ownership,
             has_claimed: task.has_claimed.clone(),
             monitor: task.monitor.clone(),
             budget: task.budget.clone(),
@@ -171,10 +133,11 @@ impl Task {
 struct Supervisor {
     plan: Arc<ConnectorPlan>,
     id: u32,
+    store: Arc<dyn OffsetStore>,
     options: TaskOptions,
-    monitor: Arc<Monitor>,
+    monitor: Arc<TaskMetrics>,
     budget: Budget,
-    tenure: Option<Tenure>,
+    ownership: Option<Ownership>,
     has_claimed: Arc<AtomicBool>,
     paused: watch::Receiver<bool>,
     state: watch::Sender<TaskState>,
@@ -209,7 +172,7 @@ impl Supervisor {
             match outcome {
                 Ok(Ending::CaughtUp) => return Ok(TaskState::CaughtUp),
                 Ok(Ending::Interrupted) => {}
-                Err(error) if self.may_pass(&error) && !self.stop.is_cancelled() => {
+                Err(error) if self.is_retriable(&error) && !self.stop.is_cancelled() => {
                     if self.monitor.steps.get() > steps {
                         backoff.reset();
                     }
@@ -226,18 +189,19 @@ impl Supervisor {
     }
 
     /// In a cluster, a stalled former owner can fence the rightful one, which must then go on.
-    fn may_pass(&self, error: &Error) -> bool {
+    fn is_retriable(&self, error: &Error) -> bool {
         error.is_transient()
             || (error.kind == ErrorKind::Fenced
-                && self.tenure.as_ref().is_some_and(|tenure| tenure.has_peers))
+                && self.ownership.as_ref().is_some_and(|ownership| ownership.has_peers))
     }
 
     async fn run_session(&self) -> Result<Ending> {
-        let mut context = self.options.context(&self.plan, self.id, &self.monitor);
-        if let Some(tenure) = &self.tenure {
-            context.store = tenure.guard(context.store);
+        let mut context =
+            self.options.context(&self.plan, self.id, self.store.clone(), &self.monitor);
+        if let Some(ownership) = &self.ownership {
+            context.store = ownership.guard(context.store);
             tokio::select! {
-                claimed = tenure.claim() => claimed?,
+                claimed = ownership.claim() => claimed?,
                 () = self.interrupted() => return Ok(Ending::Interrupted),
             }
             self.has_claimed.store(true, Ordering::Relaxed);
@@ -247,7 +211,7 @@ impl Supervisor {
             plan: &self.plan,
             options: &self.options,
             context,
-            tenure: self.tenure.as_ref(),
+            ownership: self.ownership.as_ref(),
             budget: self.budget.clone(),
             drain: drain.clone(),
             stop: self.stop.clone(),
@@ -281,3 +245,6 @@ impl Supervisor {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,13 +1,14 @@
 //! Times every destination's commits, and reports one that does not come back.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use offtake_core::{
-    Destination, DestinationPlan, Framing, Medium, Monitor, OffsetStore, Offsets, Receipt, Result,
-    Step, TaskContext,
+    Destination, DestinationPlan, Framing, Guarantee, Medium, OffsetStore, Offsets, Receipt,
+    Result, Step, StoredMessage, TaskContext, TaskMetrics,
 };
+use tokio::time::Instant;
 
 /// How long a destination may keep a step before the task's status says so.
 const STALL: Duration = Duration::from_secs(10);
@@ -18,6 +19,22 @@ pub struct WatchedPlan(pub Arc<dyn DestinationPlan>);
 impl DestinationPlan for WatchedPlan {
     fn medium(&self) -> Medium {
         self.0.medium()
+    }
+
+    fn guarantee(&self) -> Guarantee {
+        self.0.guarantee()
+    }
+
+    fn has_topics(&self) -> bool {
+        self.0.has_topics()
+    }
+
+    fn read_ahead(&self, budget: usize) -> Option<usize> {
+        self.0.read_ahead(budget)
+    }
+
+    fn read_back(&self, visit: &mut dyn FnMut(StoredMessage) -> Result<()>) -> Result<()> {
+        self.0.read_back(visit)
     }
 
     fn reorders(&self) -> Option<(&'static str, &'static str)> {
@@ -36,7 +53,7 @@ impl DestinationPlan for WatchedPlan {
 
 struct Watched {
     inner: Box<dyn Destination>,
-    monitor: Arc<Monitor>,
+    monitor: Arc<TaskMetrics>,
 }
 
 #[async_trait]
@@ -60,7 +77,7 @@ impl Destination for Watched {
     }
 }
 
-async fn watch<T>(monitor: &Monitor, subject: &str, call: impl Future<Output = T>) -> T {
+async fn watch<T>(monitor: &TaskMetrics, subject: &str, call: impl Future<Output = T>) -> T {
     let mut call = std::pin::pin!(call);
     if let Ok(outcome) = tokio::time::timeout(STALL, &mut call).await {
         return outcome;

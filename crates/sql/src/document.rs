@@ -11,7 +11,7 @@ use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use crate::{Unfit, Value};
+use crate::{EncodeError, Value};
 
 /// The marker and the schema's fingerprint.
 const SINGLE_OBJECT_HEADER: usize = 10;
@@ -31,7 +31,7 @@ impl Decoder {
         Ok(Self::Avro(Box::new(schema)))
     }
 
-    pub fn read<T>(&self, message: &[u8], look: impl FnOnce(Node) -> T) -> Result<T, Unfit> {
+    pub fn read<T>(&self, message: &[u8], look: impl FnOnce(Node) -> T) -> Result<T, EncodeError> {
         match self {
             Self::Json => {
                 let text = std::str::from_utf8(message).map_err(|_| "the record is not UTF-8")?;
@@ -102,7 +102,7 @@ impl<'a> Node<'a> {
         Some(elements.into_iter().map(|element| Self::Json(element.get())).collect())
     }
 
-    pub(crate) fn value(self) -> Result<Value, Unfit> {
+    pub(crate) fn value(self) -> Result<Value, EncodeError> {
         let text = match self {
             Self::Json(text) => text,
             Self::Avro(Avro::Bytes(bytes)) => return Ok(Value::Bytes(bytes.clone())),
@@ -122,7 +122,7 @@ impl<'a> Node<'a> {
     }
 
     /// As `value`, except that a string or a boolean stays JSON.
-    pub(crate) fn json_value(self) -> Result<Value, Unfit> {
+    pub(crate) fn json_value(self) -> Result<Value, EncodeError> {
         match self {
             Self::Json("null") | Self::Avro(Avro::Null | Avro::Bytes(_)) => self.value(),
             Self::Json(text) => Ok(Value::Json(text.into())),

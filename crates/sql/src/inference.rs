@@ -8,7 +8,7 @@ use crate::document::member;
 use crate::mapping::Path;
 use crate::{Dialect, Node, Value, keys};
 
-const MOST_COLUMNS: usize = 500;
+const MAX_COLUMNS: usize = 500;
 /// PostgreSQL cuts a name at 63 bytes, and a suffix may be added.
 const LONGEST_NAME: usize = 59;
 const POSTGRES_SYSTEM_COLUMNS: [&str; 6] = ["cmax", "cmin", "ctid", "tableoid", "xmax", "xmin"];
@@ -159,9 +159,9 @@ impl Sample {
         columns.extend(self.metadata.list);
         // Avro has a null for each member that the config leaves out.
         columns.retain(|(_, found)| !self.is_avro || *found != Type::Unknown);
-        if columns.len() > MOST_COLUMNS {
+        if columns.len() > MAX_COLUMNS {
             return Err(format!(
-                "the records have over {MOST_COLUMNS} different fields; create a table with a JSON column, and map the payload to it"
+                "the records have over {MAX_COLUMNS} different fields; create a table with a JSON column, and map the payload to it"
             ));
         }
         let own_name = |path: &Path| path.0.last().map_or("value".to_owned(), String::clone);

@@ -40,3 +40,7 @@ pub const SKIP_ERRORS: Key = Key::choice(
     &["all", "constraint", "parser"],
     "`all` and `constraint` skip rows that the table cannot take, and `parser` fails at them, whatever `errors.tolerance` says.",
 );
+pub const PIPELINE_ID: Key = Key::text(
+    "pipeline.id",
+    "Tells a pipeline from another of the same name that loads the same database.",
+);

@@ -30,4 +30,4 @@ pub use script::{Piece, Script};
 pub use statement::{Alteration, OffsetEdit, OnExisting, Statement, Which};
 pub use table::{Column, Kind, Table};
 pub use upsert::{OnDuplicate, Updates};
-pub use value::{Unfit, Value};
+pub use value::{EncodeError, Value};

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use crate::document::{Members, member};
 use crate::expression::{Expr, Name};
 use crate::mapping::Path;
-use crate::{Decoder, Kind, Mapping, Node, Table, Type, Unfit, Value};
+use crate::{Decoder, EncodeError, Kind, Mapping, Node, Table, Type, Value};
 
 /// One column of a row. `None` leaves it to the database.
 pub type Cell = Option<Value>;
@@ -14,14 +14,14 @@ pub type Cell = Option<Value>;
 pub type NewFields = BTreeMap<String, Type>;
 
 /// Payloads that use data as names must not fill the memory with them.
-const MOST_NEW_FIELDS: usize = 200;
+const MAX_NEW_FIELDS: usize = 200;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fault {
     /// The document is not as the mapping expects.
-    Parser(Unfit),
+    Parser(EncodeError),
     /// The table cannot take the row.
-    Constraint(Unfit),
+    Constraint(EncodeError),
 }
 
 impl std::fmt::Display for Fault {
@@ -226,7 +226,7 @@ impl Mapper {
             match place {
                 Some(Some(index)) => row[index] = Some(self.take(index, *node)?),
                 Some(None) => {}
-                None if new_fields.len() >= MOST_NEW_FIELDS => {}
+                None if new_fields.len() >= MAX_NEW_FIELDS => {}
                 None => match Type::of(*node) {
                     Type::Unknown => {}
                     seen => new_fields.entry(name.to_string()).or_default().widen(seen),
@@ -267,7 +267,7 @@ impl Mapper {
         Ok(())
     }
 
-    fn unfit(&self, place: usize, cause: Unfit) -> Fault {
+    fn unfit(&self, place: usize, cause: EncodeError) -> Fault {
         Fault::Constraint(format!("column {}: {cause}", self.table.columns[place].name))
     }
 }

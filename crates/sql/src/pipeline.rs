@@ -18,6 +18,10 @@ const MASK: &str = "<redacted>";
 const RESERVED: [&str; 6] =
     [NAME.name, CLASS, DESTINATION, keys::URL.name, keys::CA_FILE.name, keys::TABLE.name];
 
+fn is_reserved(key: &str) -> bool {
+    RESERVED.contains(&key) || key.starts_with("pipeline.")
+}
+
 /// Each clause for bad and duplicate rows, and the settings that it stands for.
 const POLICIES: [(&str, &[(&str, &str)]); 5] = [
     ("REPLACE", &[(keys::ON_DUPLICATE.name, "replace")]),
@@ -30,7 +34,7 @@ const POLICIES: [(&str, &[(&str, &str)]); 5] = [
 const UNSUPPORTED: [(&str, &str); 12] = [
     ("BATCH_INTERVAL", "records are loaded as they arrive"),
     ("MAX_PARTITIONS_PER_BATCH", "tasks.max divides the work"),
-    ("MAX_RETRIES_PER_BATCH_PARTITION", "passing faults are retried without limit"),
+    ("MAX_RETRIES_PER_BATCH_PARTITION", "transient faults are retried without limit"),
     ("MAX_OFFSETS_PER_BATCH_PARTITION", "task.buffer.bytes bounds a batch"),
     ("RESOURCE POOL", "pipelines run outside the database"),
     ("ENABLE OUT_OF_ORDER OPTIMIZATION", "each partition is loaded in order"),
@@ -63,7 +67,7 @@ pub fn refuse_unsupported(cursor: &Cursor) -> Parsed<()> {
 }
 
 pub fn check_settable(key: &str) -> Parsed<()> {
-    match RESERVED.contains(&key) {
+    match is_reserved(key) {
         true => Err(format!("{key} is set by the statement or by --db; remove it")),
         false => Ok(()),
     }
@@ -186,7 +190,7 @@ impl Definition {
             [keys::MAPPING, keys::FIELDS, keys::SET, keys::WHERE, keys::UPDATE].map(|key| key.name);
         let policies = self.policies();
         let belongs = |key: &str| {
-            !RESERVED.contains(&key)
+            !is_reserved(key)
                 && !clauses.contains(&key)
                 && key != FORMAT
                 && !policies.iter().flat_map(|(_, implied)| *implied).any(|(own, _)| *own == key)

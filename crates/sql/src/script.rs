@@ -4,7 +4,28 @@ use sqlparser::tokenizer::Location;
 
 use crate::Dialect;
 use crate::cursor::{Cursor, START, advance};
-use crate::statement::is_about_pipelines;
+
+const PIPELINE_OPENINGS: [&str; 15] = [
+    "CREATE PIPELINE",
+    "CREATE INFERRED PIPELINE",
+    "CREATE OR REPLACE PIPELINE",
+    "CREATE OR REPLACE INFERRED PIPELINE",
+    "INFER PIPELINE",
+    "START PIPELINE",
+    "START ALL PIPELINES",
+    "START FAILED PIPELINES",
+    "STOP PIPELINE",
+    "STOP ALL PIPELINES",
+    "TEST PIPELINE",
+    "DROP PIPELINE",
+    "SHOW PIPELINES",
+    "SHOW CREATE PIPELINE",
+    "ALTER PIPELINE",
+];
+
+pub(crate) fn is_about_pipelines(cursor: &Cursor) -> bool {
+    PIPELINE_OPENINGS.iter().any(|opening| cursor.is(opening))
+}
 
 /// One statement's text, without its semicolon, and its place in the script.
 pub struct Piece {

@@ -7,25 +7,8 @@ use sqlparser::tokenizer::Token;
 
 use crate::cursor::{Cursor, Parsed, located};
 use crate::pipeline::{check_settable, refuse_unsupported, settings};
+use crate::script::is_about_pipelines;
 use crate::{Definition, Dialect, NewTable, Piece, Section, View, ddl, keys};
-
-const PIPELINE_OPENINGS: [&str; 15] = [
-    "CREATE PIPELINE",
-    "CREATE INFERRED PIPELINE",
-    "CREATE OR REPLACE PIPELINE",
-    "CREATE OR REPLACE INFERRED PIPELINE",
-    "INFER PIPELINE",
-    "START PIPELINE",
-    "START ALL PIPELINES",
-    "START FAILED PIPELINES",
-    "STOP PIPELINE",
-    "STOP ALL PIPELINES",
-    "TEST PIPELINE",
-    "DROP PIPELINE",
-    "SHOW PIPELINES",
-    "SHOW CREATE PIPELINE",
-    "ALTER PIPELINE",
-];
 
 pub enum Statement {
     Create {
@@ -94,17 +77,13 @@ pub enum Alteration {
 }
 
 /// An element of Connect's offsets body, or a row of `offtake offsets --json`.
-#[derive(Deserialize, serde::Serialize)]
+#[derive(Clone, Deserialize, serde::Serialize)]
 pub struct OffsetEdit {
     #[serde(alias = "key", deserialize_with = "Option::deserialize")]
     pub partition: Option<Fields>,
     /// `None` forgets the partition.
     #[serde(alias = "value", deserialize_with = "Option::deserialize")]
     pub offset: Option<Fields>,
-}
-
-pub fn is_about_pipelines(cursor: &Cursor) -> bool {
-    PIPELINE_OPENINGS.iter().any(|opening| cursor.is(opening))
 }
 
 impl Statement {

@@ -3,7 +3,7 @@
 use bigdecimal::{RoundingMode, ToPrimitive};
 
 use crate::expression::time;
-use crate::{Dialect, Node, Unfit, Value};
+use crate::{Dialect, EncodeError, Node, Value};
 
 /// The digits that survive SQLite's conversion of a DECIMAL to a float.
 pub(crate) const FLOAT_DIGITS: u64 = 15;
@@ -99,7 +99,7 @@ impl Kind {
 
     /// `value` as a column of this kind stores it. SQLite would take anything, so checking here is
     /// what makes all databases agree.
-    pub(crate) fn fit(self, value: Value, dialect: Dialect) -> Result<Value, Unfit> {
+    pub(crate) fn fit(self, value: Value, dialect: Dialect) -> Result<Value, EncodeError> {
         use Value::*;
         Ok(match (self, value) {
             (_, Null) => Null,
@@ -137,7 +137,7 @@ impl Kind {
     }
 }
 
-fn integer(value: &Value, dialect: Dialect) -> Result<Value, Unfit> {
+fn integer(value: &Value, dialect: Dialect) -> Result<Value, EncodeError> {
     let number = value.exact()?;
     if !number.is_integer() {
         return Err("the number has a fraction".into());
@@ -153,7 +153,7 @@ pub(crate) fn decimal(
     value: &Value,
     size: Option<(i64, i64)>,
     kept_as_float: bool,
-) -> Result<Value, Unfit> {
+) -> Result<Value, EncodeError> {
     let mut number = value.exact()?;
     if let Some((precision, scale)) = size {
         number = number.with_scale_round(scale.min(1000), RoundingMode::HalfUp);

@@ -6,10 +6,10 @@ use std::cmp::Ordering;
 use bigdecimal::{BigDecimal, RoundingMode, ToPrimitive};
 
 /// Why a value cannot be used. It never quotes the value.
-pub type Unfit = String;
+pub type EncodeError = String;
 
 /// Bounds both the length of a number and its exponent, which arithmetic would write out in full.
-const MOST_DIGITS: usize = 1000;
+const MAX_DIGITS: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
@@ -40,7 +40,7 @@ impl Value {
         matches!(self, Self::Null)
     }
 
-    pub fn text(&self) -> Result<Cow<'_, str>, Unfit> {
+    pub fn text(&self) -> Result<Cow<'_, str>, EncodeError> {
         Ok(match self {
             Self::Null => "".into(),
             Self::Bool(value) => if *value { "1" } else { "0" }.into(),
@@ -75,25 +75,25 @@ impl Value {
         }
     }
 
-    pub(crate) fn exact(&self) -> Result<BigDecimal, Unfit> {
+    pub(crate) fn exact(&self) -> Result<BigDecimal, EncodeError> {
         if let Self::Int(value) = self {
             return Ok(value.into());
         }
         let text = self.text()?;
         let text = text.trim();
-        if text.len() > MOST_DIGITS {
-            return Err(format!("the value is not a number of at most {MOST_DIGITS} digits"));
+        if text.len() > MAX_DIGITS {
+            return Err(format!("the value is not a number of at most {MAX_DIGITS} digits"));
         }
         let number: BigDecimal = (text.parse().ok())
             .filter(|_| !text.contains('_'))
             .ok_or("the value is not a number")?;
-        match number.fractional_digit_count().unsigned_abs() > MOST_DIGITS as u64 {
+        match number.fractional_digit_count().unsigned_abs() > MAX_DIGITS as u64 {
             true => Err("the number is out of range".into()),
             false => Ok(number),
         }
     }
 
-    pub(crate) fn float(&self) -> Result<f64, Unfit> {
+    pub(crate) fn float(&self) -> Result<f64, EncodeError> {
         let number = match self {
             Self::Int(value) => *value as f64,
             Self::Float(value) => *value,
@@ -103,13 +103,13 @@ impl Value {
     }
 
     /// The nearest whole number.
-    pub(crate) fn rounded(&self) -> Result<i64, Unfit> {
+    pub(crate) fn rounded(&self) -> Result<i64, EncodeError> {
         let whole = self.exact()?.with_scale_round(0, RoundingMode::HalfUp);
         whole.to_i64().ok_or_else(|| "the number is out of range".into())
     }
 
     /// `None` for null.
-    pub(crate) fn truth(&self) -> Result<Option<bool>, Unfit> {
+    pub(crate) fn truth(&self) -> Result<Option<bool>, EncodeError> {
         match self {
             Self::Null => Ok(None),
             Self::Bool(value) => Ok(Some(*value)),
@@ -118,7 +118,7 @@ impl Value {
     }
 
     /// Two strings compare byte by byte; anything else as numbers. Neither may be null.
-    pub(crate) fn compare(&self, other: &Self) -> Result<Ordering, Unfit> {
+    pub(crate) fn compare(&self, other: &Self) -> Result<Ordering, EncodeError> {
         use Value::*;
         Ok(match (self, other) {
             (Int(left), Int(right)) => left.cmp(right),

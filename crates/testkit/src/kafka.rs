@@ -10,7 +10,7 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde_json::Value;
 
 pub use crate::kafka_wire::Batch;
-use crate::{PATIENCE, kafka_wire, orders, services, unique, until};
+use crate::{WAIT_LIMIT, kafka_wire, orders, services, unique, until};
 
 #[derive(Clone)]
 pub struct Topic {
@@ -64,7 +64,7 @@ impl Topic {
         // The brokers' default is a replica on each of them.
         let mut new = NewTopic::new(name, partitions, TopicReplication::Fixed(-1));
         new.config = settings.to_vec();
-        let options = AdminOptions::new().request_timeout(Some(PATIENCE));
+        let options = AdminOptions::new().request_timeout(Some(WAIT_LIMIT));
         admin.create_topics([&new], &options).await.unwrap().remove(0).unwrap();
         until("the topic's leaders", async || topic.try_count().await.is_some()).await;
         topic
@@ -123,7 +123,7 @@ impl Topic {
     pub async fn leader(&self) -> (i32, String) {
         let find = |topic: Self| {
             let consumer: BaseConsumer = topic.client().create().unwrap();
-            let metadata = consumer.fetch_metadata(Some(&topic.name), PATIENCE).unwrap();
+            let metadata = consumer.fetch_metadata(Some(&topic.name), WAIT_LIMIT).unwrap();
             let partitions = metadata.topics()[0].partitions();
             let id = partitions.iter().find(|partition| partition.id() == 0)?.leader();
             let broker = metadata.brokers().iter().find(|broker| broker.id() == id)?;
@@ -162,7 +162,7 @@ impl Topic {
         assignment.set_all_offsets(Offset::Beginning).unwrap();
         consumer.assign(&assignment).unwrap();
         let (mut messages, mut ended) = (Vec::new(), std::collections::BTreeSet::new());
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + WAIT_LIMIT;
         while ended.len() < self.partitions as usize {
             assert!(Instant::now() < deadline, "could not read {} to its end", self.name);
             match consumer.poll(Duration::from_millis(100)) {

@@ -20,6 +20,8 @@ use crate::serve;
 
 const ARN: &str = "arn:aws:kinesis:us-east-1:000000000000:stream/shards";
 const PAGE: usize = 2;
+/// A century, so that the offsets in a checked-in fixture never expire.
+const RETENTION_HOURS: u32 = 876_000;
 
 /// Makes a record's data, in base64, from its id.
 pub type Data = Arc<dyn Fn(u64) -> String + Send + Sync>;
@@ -69,7 +71,7 @@ impl Shards {
         let reply = match headers["x-amz-target"].to_str().unwrap().rsplit('.').next().unwrap() {
             "DescribeStreamSummary" => json!({"StreamDescriptionSummary": {
                 "StreamName": "shards", "StreamARN": ARN, "StreamStatus": "ACTIVE",
-                "RetentionPeriodHours": 24, "StreamCreationTimestamp": 1,
+                "RetentionPeriodHours": RETENTION_HOURS, "StreamCreationTimestamp": 1,
                 "EnhancedMonitoring": [], "OpenShardCount": self.count,
             }}),
             "DescribeStreamConsumer" => json!({"ConsumerDescription": {

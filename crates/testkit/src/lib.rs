@@ -21,11 +21,11 @@ pub mod tripwire;
 use std::time::{Duration, Instant};
 
 /// How long a test waits for anything. It is generous, because only a failing test spends it.
-pub const PATIENCE: Duration = Duration::from_secs(180);
+pub const WAIT_LIMIT: Duration = Duration::from_secs(180);
 
 /// Polls until `probe` yields a value.
 pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + WAIT_LIMIT;
     loop {
         if let Some(found) = probe().await {
             return found;

@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{PATIENCE, eventually, unique};
+use crate::{WAIT_LIMIT, eventually, unique};
 
 /// Nothing listens there.
 pub const NOWHERE: &str = "127.0.0.1:1";
@@ -24,6 +24,11 @@ pub struct Sandbox {
 impl Sandbox {
     pub fn new(binary: &str) -> Self {
         Self { binary: binary.into(), folder: TempDir::new().unwrap(), environment: Vec::new() }
+    }
+
+    /// Another scratch folder for the same binary.
+    pub fn sibling(&self) -> Self {
+        Self::new(self.binary.to_str().unwrap())
     }
 
     pub fn env(mut self, name: &str, value: impl AsRef<Path>) -> Self {
@@ -130,7 +135,7 @@ impl Process {
 
     /// Waits for `condition`, and fails with the log if the process ends first.
     pub async fn until(&mut self, what: &str, mut condition: impl AsyncFnMut(&Self) -> bool) {
-        let deadline = Instant::now() + PATIENCE / 2;
+        let deadline = Instant::now() + WAIT_LIMIT / 2;
         crate::until(what, async || {
             let running = self.child.try_wait().unwrap().is_none();
             let met = condition(self).await;
@@ -156,7 +161,7 @@ impl Process {
     }
 
     pub async fn wait(mut self) -> Exit {
-        let deadline = Instant::now() + PATIENCE.mul_f32(0.9);
+        let deadline = Instant::now() + WAIT_LIMIT.mul_f32(0.9);
         let status = eventually("the process to end", async || {
             assert!(Instant::now() < deadline, "it never ended; the log:\n{}", self.stderr());
             self.child.try_wait().unwrap()

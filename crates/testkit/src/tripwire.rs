@@ -36,7 +36,7 @@ impl Loss {
 pub struct Tripwire {
     /// `host:port`.
     pub address: String,
-    armed: Slot,
+    armed: OffsetKey,
 }
 
 /// Lasts from one `arm` to the next `release`.
@@ -46,9 +46,9 @@ struct Arming {
     released: SetOnce<()>,
 }
 
-type Slot = Arc<Mutex<Option<Arc<Arming>>>>;
+type OffsetKey = Arc<Mutex<Option<Arc<Arming>>>>;
 
-fn current(slot: &Slot) -> Option<Arc<Arming>> {
+fn current(slot: &OffsetKey) -> Option<Arc<Arming>> {
     slot.lock().unwrap().clone()
 }
 
@@ -81,12 +81,12 @@ impl Tripwire {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
         let (armed, server, protocol) =
-            (Slot::default(), server.to_owned(), protocol(address.port()));
+            (OffsetKey::default(), server.to_owned(), protocol(address.port()));
         let tripwire = Self { address: address.to_string(), armed: armed.clone() };
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
                 let connection =
-                    Connection { protocol, armed: armed.clone(), caught_by: Slot::default() };
+                    Connection { protocol, armed: armed.clone(), caught_by: OffsetKey::default() };
                 tokio::spawn(connection.carry(client, server.clone()));
             }
         });
@@ -133,8 +133,8 @@ impl Tripwire {
 
 struct Connection {
     protocol: Protocol,
-    armed: Slot,
-    caught_by: Slot,
+    armed: OffsetKey,
+    caught_by: OffsetKey,
 }
 
 impl Connection {

@@ -35,14 +35,14 @@ impl Reply {
 }
 
 /// `BadRecord` stands for any refusal that the values of a row can cause.
-struct Failure {
+struct DriverError {
     kind: ErrorKind,
     message: String,
     /// The message without the values that it quotes, where it does.
     discreet: Option<String>,
 }
 
-impl Failure {
+impl DriverError {
     fn new(kind: ErrorKind, message: impl ToString) -> Self {
         Self { kind, message: message.to_string(), discreet: None }
     }
@@ -61,13 +61,13 @@ impl Failure {
     }
 }
 
-impl From<Error> for Failure {
+impl From<Error> for DriverError {
     fn from(error: Error) -> Self {
         Self::new(error.kind, error.message)
     }
 }
 
-type Answer<T = Reply> = Result<T, Failure>;
+type Answer<T = Reply> = Result<T, DriverError>;
 
 #[async_trait]
 trait Driver: Send {

@@ -4,7 +4,7 @@ use mysql_async::{Conn, OptsBuilder, QueryResult, Row, SslOpts};
 use offtake_core::ErrorKind;
 use offtake_sql::Value;
 
-use super::{Answer, Driver, Failure, Reply};
+use super::{Answer, Driver, DriverError, Reply};
 use crate::address::Server;
 
 /// Outside strict mode the server would cut a value to fit. Gap locks would make tasks deadlock.
@@ -60,13 +60,13 @@ impl Driver for MySql {
     }
 
     async fn call(&mut self, sql: &str, parameters: Vec<Value>) -> Answer {
-        // The server would hang up, which looks like a passing fault.
+        // The server would hang up, which looks like a transient fault.
         if parameters.iter().map(Value::size).sum::<usize>() + 64 > self.largest_packet {
             let message = format!(
                 "it is larger than the server's max_allowed_packet of {} bytes",
                 self.largest_packet
             );
-            return Err(Failure::new(ErrorKind::BadRecord, message));
+            return Err(DriverError::new(ErrorKind::BadRecord, message));
         }
         let parameters: Vec<_> = parameters.into_iter().map(to_mysql).collect();
         reply(self.connection.exec_iter(sql, parameters).await?).await
@@ -100,7 +100,7 @@ fn text_of(value: mysql_async::Value) -> Option<String> {
     }
 }
 
-impl From<mysql_async::Error> for Failure {
+impl From<mysql_async::Error> for DriverError {
     fn from(error: mysql_async::Error) -> Self {
         let mysql_async::Error::Server(refusal) = error else {
             return Self::of_link(&error);

@@ -16,10 +16,10 @@ use tokio_postgres::{Client, Row, SimpleQueryMessage, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Answer, Driver, Failure, Reply};
+use super::{Answer, Driver, DriverError, Reply};
 use crate::address::Server;
 
-const MOST_STATEMENTS: usize = 128;
+const MAX_STATEMENTS: usize = 128;
 const COPY_CHUNK: usize = 64 << 10;
 
 pub struct Postgres {
@@ -59,7 +59,7 @@ impl Postgres {
         if let Some(statement) = self.statements.get(sql) {
             return Ok(statement.clone());
         }
-        if self.statements.len() >= MOST_STATEMENTS {
+        if self.statements.len() >= MAX_STATEMENTS {
             self.statements.clear();
         }
         let statement = self.client.prepare(sql).await?;
@@ -200,7 +200,7 @@ impl ToSql for Parameter {
     to_sql_checked!();
 }
 
-impl From<tokio_postgres::Error> for Failure {
+impl From<tokio_postgres::Error> for DriverError {
     fn from(error: tokio_postgres::Error) -> Self {
         let Some(refusal) = error.as_db_error() else {
             return Self::of_link(&error);

@@ -9,7 +9,7 @@ use rusqlite::functions::FunctionFlags;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, InterruptHandle, Statement, ffi};
 
-use super::{Answer, Driver, Failure, Reply};
+use super::{Answer, Driver, DriverError, Reply};
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -153,7 +153,7 @@ fn register(connection: &Connection, name: &'static str) -> rusqlite::Result<()>
     })
 }
 
-impl From<rusqlite::Error> for Failure {
+impl From<rusqlite::Error> for DriverError {
     fn from(error: rusqlite::Error) -> Self {
         use ErrorCode::*;
         let message = error.to_string();

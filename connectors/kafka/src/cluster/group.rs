@@ -1,5 +1,5 @@
 //! Membership of a consumer group that consumes nothing. The offsets topic's partitions serve as
-//! slots for the coordinator to hand out, so no new topic or permission is needed.
+//! partitions for the coordinator to hand out, so no new topic or permission is needed.
 //!
 //! The group has the same id as a JVM cluster would, and another protocol type, so the coordinator
 //! keeps the two kinds of worker from ever running together.
@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use offtake_core::cluster::Member;
 use offtake_core::config::Config;
-use offtake_core::{Error, Monitor, Result, lock};
+use offtake_core::{Error, Result, TaskMetrics, lock};
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use tokio::sync::{Notify, SetOnce};
@@ -45,7 +45,7 @@ impl ConsumerContext for Context<Rebalances> {
             tracing::warn!("this worker's session with its group has expired; joining again");
             session.expire(Instant::now());
         } else {
-            session.revoke(revoked.elements().iter().map(|slot| slot.partition()));
+            session.revoke(revoked.elements().iter().map(|partition| partition.partition()));
         }
     }
 
@@ -53,8 +53,9 @@ impl ConsumerContext for Context<Rebalances> {
         if let (Rebalance::Assign(_), Ok(assigned)) = (rebalance, consumer.assignment()) {
             // If this fails, the records that arrive are merely ignored.
             let _ = consumer.pause(&assigned);
-            let slots = assigned.elements().iter().map(|slot| slot.partition()).collect();
-            lock(&self.state.0.session).assign(slots);
+            let partitions =
+                assigned.elements().iter().map(|partition| partition.partition()).collect();
+            lock(&self.state.0.session).assign(partitions);
             self.state.0.changed.notify_one();
         }
     }
@@ -80,7 +81,7 @@ impl Group {
         });
         let mut settings = connection.consumer.clone();
         settings.set("group.id", worker.text(&keys::GROUP).unwrap_or_default());
-        // A static member that joins again gets its own slots back at once. Any other would count as
+        // A static member that joins again gets its own partitions back at once. Any other would count as
         // new, and a coordinator that has just taken over would first wait out its old session.
         settings.set("group.instance.id", me.id.replace(|c: char| !c.is_ascii_alphanumeric(), "-"));
         settings.set("client.id", format!("offtake-{}", me.worker_id));
@@ -99,7 +100,7 @@ impl Group {
             settings,
             topic: topic.to_owned(),
             is_subscribed: false,
-            monitor: Monitor::default(),
+            monitor: TaskMetrics::default(),
         };
         let thread = std::thread::Builder::new().name("group".into()).spawn(move || poller.run());
         thread.map(|_| Self(shared)).map_err(Error::fatal)
@@ -109,9 +110,9 @@ impl Group {
         lock(&self.0.session).state(Instant::now())
     }
 
-    /// The slots that this worker holds, if it has a session, and the lapse that came before it.
-    pub fn slots(&self) -> Option<(BTreeSet<i32>, Option<Lapse>)> {
-        lock(&self.0.session).slots(Instant::now())
+    /// The partitions that this worker holds, if it has a session, and the lapse that came before it.
+    pub fn partitions(&self) -> Option<(BTreeSet<i32>, Option<Lapse>)> {
+        lock(&self.0.session).partitions(Instant::now())
     }
 
     /// See `Session::settle`.
@@ -142,7 +143,7 @@ struct Poller {
     settings: ClientSettings,
     topic: String,
     is_subscribed: bool,
-    monitor: Monitor,
+    monitor: TaskMetrics,
 }
 
 impl Poller {
@@ -206,12 +207,13 @@ impl Poller {
     }
 
     /// A static member that merely closes stays in the group until its session expires, and holds
-    /// up every rebalance until then. One that unsubscribes leaves, once its slots are revoked.
+    /// up every rebalance until then. One that unsubscribes leaves, once its partitions are revoked.
     fn unsubscribe(&self) {
         self.consumer.unsubscribe();
         let deadline = Instant::now() + LEAVE_TIMEOUT;
         while Instant::now() < deadline {
-            let is_revoked = self.consumer.assignment().is_ok_and(|slots| slots.count() == 0);
+            let is_revoked =
+                self.consumer.assignment().is_ok_and(|partitions| partitions.count() == 0);
             // librdkafka sends the request just after the revocation, so one more poll follows it.
             if self.consumer.poll(POLL).is_none() && is_revoked {
                 break;

@@ -2,8 +2,8 @@
 //! config and status topics hold everything else.
 
 mod group;
+mod membership;
 mod records;
-mod roll;
 mod session;
 
 use std::sync::{Arc, Mutex};
@@ -12,28 +12,28 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use async_trait::async_trait;
 use offtake_core::cluster::{Cluster, Event, Member, View};
 use offtake_core::config::Config;
-use offtake_core::{Monitor, Result, lock};
+use offtake_core::{Result, TaskMetrics, lock};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::group::Group;
-use self::records::{Decoded, Place};
-use self::roll::Roll;
+use self::membership::Membership;
+use self::records::{Decoded, InternalLog};
 use self::session::SessionState;
-use crate::internal::{Connection, Entry, InternalTopic, Log, Outgoing, keys};
+use crate::internal::{Connection, InternalTopic, Log, LogRecord, Outgoing, keys};
 
-const ROLL_CALL: Duration = Duration::from_millis(500);
+const MEMBERSHIP_CHECK: Duration = Duration::from_millis(500);
 const ANNOUNCING: &str = "announcing this worker";
 
 pub struct KafkaCluster {
     shared: Arc<Shared>,
-    roll_call: AbortOnDropHandle<()>,
+    membership_check: AbortOnDropHandle<()>,
 }
 
 struct Shared {
     me: Member,
     view: watch::Sender<View>,
-    roll: Arc<Mutex<Roll>>,
+    membership: Arc<Mutex<Membership>>,
     configs: Log,
     statuses: Log,
     group: Group,
@@ -51,24 +51,27 @@ impl KafkaCluster {
         let started = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
         let me = Member { id: format!("{worker_id}/{started:x}"), worker_id };
         let view = watch::Sender::new(View::default());
-        let roll = Arc::<Mutex<Roll>>::default();
-        let monitor = Monitor::default();
+        let membership = Arc::<Mutex<Membership>>::default();
+        let monitor = TaskMetrics::default();
         let open = async |key, place| {
             let topic = InternalTopic::of_worker(worker, key);
-            let reader = || reader(place, topic.name.clone(), view.clone(), roll.clone());
+            let reader = || reader(place, topic.name.clone(), view.clone(), membership.clone());
             monitor.retry(&topic.name, || Log::open(connection, &topic, reader())).await
         };
-        let slots = InternalTopic::of_worker(worker, &keys::OFFSET_TOPIC);
+        let partitions = InternalTopic::of_worker(worker, &keys::OFFSET_TOPIC);
         let (configs, statuses, _) = tokio::try_join!(
-            open(&keys::CONFIG_TOPIC, Place::Configs),
-            open(&keys::STATUS_TOPIC, Place::Statuses),
-            monitor.retry(&slots.name, || connection.ensure(&slots)),
+            open(&keys::CONFIG_TOPIC, InternalLog::Configs),
+            open(&keys::STATUS_TOPIC, InternalLog::Statuses),
+            monitor.retry(&partitions.name, || connection.ensure(&partitions)),
         )?;
-        let group = Group::join(connection, worker, &me, &slots.name)?;
+        let group = Group::join(connection, worker, &me, &partitions.name)?;
         let longest_silence = worker.millis(&keys::SESSION_TIMEOUT) / 2;
-        let shared = Arc::new(Shared { me, view, roll, configs, statuses, group, longest_silence });
+        let shared =
+            Arc::new(Shared { me, view, membership, configs, statuses, group, longest_silence });
         Ok(Self {
-            roll_call: AbortOnDropHandle::new(tokio::spawn(shared.clone().keep_roll())),
+            membership_check: AbortOnDropHandle::new(tokio::spawn(
+                shared.clone().maintain_membership(),
+            )),
             shared,
         })
     }
@@ -76,19 +79,19 @@ impl KafkaCluster {
 
 /// What takes one topic's records into the view.
 fn reader(
-    place: Place,
+    place: InternalLog,
     topic: String,
     view: watch::Sender<View>,
-    roll: Arc<Mutex<Roll>>,
-) -> impl FnMut(Entry) + Send + 'static {
+    membership: Arc<Mutex<Membership>>,
+) -> impl FnMut(LogRecord) + Send + 'static {
     move |entry| match records::decode(place, entry.key, entry.value) {
         Some(Decoded::Event(event)) => {
             view.send_modify(|view| view.apply(event, entry.offset as u64))
         }
         Some(Decoded::Claim(id, claim)) => {
-            let mut roll = lock(&roll);
-            roll.apply(id, claim, entry.offset as u64);
-            view.send_modify(|view| view.members = roll.members());
+            let mut membership = lock(&membership);
+            membership.apply(id, claim, entry.offset as u64);
+            view.send_modify(|view| view.members = membership.members());
         }
         Some(Decoded::OnlyForJava) => {}
         None => entry.report_unreadable(&topic),
@@ -96,22 +99,23 @@ fn reader(
 }
 
 impl Shared {
-    /// Keeps the roll true to what the coordinator has given this worker.
-    async fn keep_roll(self: Arc<Self>) {
-        let monitor = Monitor::default();
+    /// Keeps the membership true to what the coordinator has given this worker.
+    async fn maintain_membership(self: Arc<Self>) {
+        let monitor = TaskMetrics::default();
         loop {
-            match self.correct_roll().await {
+            match self.correct_membership().await {
                 Ok(()) => monitor.recovered(ANNOUNCING),
                 Err(error) => monitor.retrying(ANNOUNCING, error),
             }
-            let _ = tokio::time::timeout(ROLL_CALL, self.group.changed()).await;
+            let _ = tokio::time::timeout(MEMBERSHIP_CHECK, self.group.changed()).await;
         }
     }
 
-    async fn correct_roll(&self) -> Result<()> {
-        let Some((slots, lapse)) = self.group.slots() else { return Ok(()) };
+    async fn correct_membership(&self) -> Result<()> {
+        let Some((partitions, lapse)) = self.group.partitions() else { return Ok(()) };
         // To read its own claim back, a worker must first read every claim made during the lapse.
-        let corrections = lock(&self.roll).corrections(&self.me, &slots, lapse.is_some());
+        let corrections =
+            lock(&self.membership).corrections(&self.me, &partitions, lapse.is_some());
         let records = corrections.iter().map(|(id, claim)| records::claim(id, claim.as_ref()));
         self.statuses.append(records.collect()).await?;
         if let Some(lapse) = lapse {
@@ -139,18 +143,22 @@ impl Cluster for KafkaCluster {
     async fn append(&self, events: Vec<Event>) -> Result<()> {
         let (mut configs, mut statuses): (Vec<Outgoing>, Vec<Outgoing>) = Default::default();
         for (place, records) in events.into_iter().map(records::encode) {
-            if place == Place::Configs { configs.extend(records) } else { statuses.extend(records) }
+            if place == InternalLog::Configs {
+                configs.extend(records)
+            } else {
+                statuses.extend(records)
+            }
         }
         self.shared.configs.append(configs).await?;
         self.shared.statuses.append(statuses).await
     }
 
-    fn is_in_touch(&self) -> bool {
+    fn has_session(&self) -> bool {
         self.shared.group.state() == SessionState::Live
     }
 
     fn membership_id(&self) -> Option<u64> {
-        let Shared { me, roll, statuses, group, longest_silence, .. } = &*self.shared;
+        let Shared { me, membership, statuses, group, longest_silence, .. } = &*self.shared;
         let may_be_member = match group.state() {
             SessionState::Live => true,
             // If other brokers answer, the fault is likely the coordinator's, and if it is not, the
@@ -158,11 +166,11 @@ impl Cluster for KafkaCluster {
             SessionState::InDoubt => statuses.has_heard_a_broker_within(*longest_silence),
             SessionState::Lost => false,
         };
-        if may_be_member { lock(roll).admitted_at(me) } else { None }
+        if may_be_member { lock(membership).admitted_at(me) } else { None }
     }
 
     async fn leave(&self) {
-        self.roll_call.abort();
+        self.membership_check.abort();
         // The others act on this at once; from the coordinator they would hear only at a heartbeat.
         let _ = self.shared.statuses.append(vec![records::claim(&self.shared.me.id, None)]).await;
         self.shared.group.leave().await;

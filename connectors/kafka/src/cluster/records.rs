@@ -6,7 +6,7 @@ use offtake_core::cluster::{Event, Fencing, Request, Restart, Status, Target};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::roll::Claim;
+use super::membership::Claim;
 use crate::internal::Outgoing;
 
 const CONNECTOR: &str = "connector-";
@@ -29,7 +29,7 @@ const REVISION: &str = "offtake.revision";
 const TASK: &str = "offtake.task";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum InternalLog {
     Configs,
     Statuses,
 }
@@ -52,17 +52,17 @@ pub fn claim(member: &str, claim: Option<&Claim>) -> Outgoing {
     record(
         format!("{MEMBER}{member}"),
         claim.map(
-            |claim| json!({"version": VERSION, "worker_id": claim.worker_id, "slots": claim.slots}),
+            |claim| json!({"version": VERSION, "worker_id": claim.worker_id, "slots": claim.partitions}),
         ),
     )
 }
 
-pub fn encode(event: Event) -> (Place, Vec<Outgoing>) {
+pub fn encode(event: Event) -> (InternalLog, Vec<Outgoing>) {
     // With no tasks on record, a JVM worker that takes over asks the connector for new ones, rather
     // than starting those of an older config.
     let no_tasks = |name: &str| record(format!("{COMMIT}{name}"), Some(json!({"tasks": 0})));
-    let config = |key, value| (Place::Configs, vec![record(key, value)]);
-    let status = |key, value| (Place::Statuses, vec![record(key, value)]);
+    let config = |key, value| (InternalLog::Configs, vec![record(key, value)]);
+    let status = |key, value| (InternalLog::Statuses, vec![record(key, value)]);
     match event {
         Event::Config(name, None) => config(format!("{CONNECTOR}{name}"), None),
         Event::Config(name, Some(settings)) => {
@@ -70,14 +70,14 @@ pub fn encode(event: Event) -> (Place, Vec<Outgoing>) {
                 format!("{CONNECTOR}{name}"),
                 Some(json!({"properties": settings.values()})),
             );
-            (Place::Configs, vec![stored, no_tasks(&name)])
+            (InternalLog::Configs, vec![stored, no_tasks(&name)])
         }
         Event::Target(name, Some(Target::Stopped)) => {
             let stopped = record(
                 format!("{TARGET}{name}"),
                 Some(json!({"state": Target::Paused, "state.v2": Target::Stopped})),
             );
-            (Place::Configs, vec![no_tasks(&name), stopped])
+            (InternalLog::Configs, vec![no_tasks(&name), stopped])
         }
         Event::Target(name, target) => config(
             format!("{TARGET}{name}"),
@@ -115,17 +115,17 @@ pub fn encode(event: Event) -> (Place, Vec<Outgoing>) {
 }
 
 /// `None` for a record that cannot be read.
-pub fn decode(place: Place, key: &[u8], value: Option<&[u8]>) -> Option<Decoded> {
+pub fn decode(place: InternalLog, key: &[u8], value: Option<&[u8]>) -> Option<Decoded> {
     let key = std::str::from_utf8(key).ok()?;
     let value: Option<Value> = value.map_or(Ok(None), serde_json::from_slice).ok()?;
     match place {
-        Place::Configs
+        InternalLog::Configs
             if ["task-", COMMIT, "session-key"].iter().any(|prefix| key.starts_with(prefix)) =>
         {
             Some(Decoded::OnlyForJava)
         }
-        Place::Configs => decode_config(key, value.as_ref()).map(Decoded::Event),
-        Place::Statuses => match key.strip_prefix(MEMBER) {
+        InternalLog::Configs => decode_config(key, value.as_ref()).map(Decoded::Event),
+        InternalLog::Statuses => match key.strip_prefix(MEMBER) {
             Some(member) => Some(Decoded::Claim(
                 member.into(),
                 unless_deleted(value.as_ref(), |value| Claim::deserialize(ours(value)?).ok())?,

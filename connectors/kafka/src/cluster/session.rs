@@ -3,7 +3,7 @@
 //! A session expires when the worker is cut off, and also when the coordinator's broker dies, since
 //! Kafka takes about as long to replace that one as a session lasts. Only in the first case do the
 //! others take its tasks. The worker cannot tell at once, so it stays in doubt until it has joined
-//! again and read the roll.
+//! again and read the membership.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -29,7 +29,7 @@ pub struct Lapse {
 
 pub struct Session {
     /// `None` until the coordinator has admitted this worker, and after it may have dropped it.
-    slots: Option<BTreeSet<i32>>,
+    partitions: Option<BTreeSet<i32>>,
     lapse: Option<Lapse>,
     last_poll: Instant,
     /// When the rebalance that is under way began.
@@ -42,7 +42,7 @@ pub struct Session {
 impl Session {
     pub fn new(timeout: Duration, longest_stall: Duration, now: Instant) -> Self {
         Self {
-            slots: None,
+            partitions: None,
             lapse: None,
             last_poll: now,
             joining_since: None,
@@ -54,25 +54,25 @@ impl Session {
     pub fn state(&self, now: Instant) -> SessionState {
         match self.lapse {
             _ if self.is_stalled(now) => SessionState::Lost,
-            None if self.slots.is_some() => SessionState::Live,
+            None if self.partitions.is_some() => SessionState::Live,
             Some(lapse) if now < lapse.in_doubt_until => SessionState::InDoubt,
             _ => SessionState::Lost,
         }
     }
 
-    pub fn slots(&self, now: Instant) -> Option<(BTreeSet<i32>, Option<Lapse>)> {
-        if self.is_stalled(now) { None } else { Some((self.slots.clone()?, self.lapse)) }
+    pub fn partitions(&self, now: Instant) -> Option<(BTreeSet<i32>, Option<Lapse>)> {
+        if self.is_stalled(now) { None } else { Some((self.partitions.clone()?, self.lapse)) }
     }
 
-    pub fn assign(&mut self, slots: BTreeSet<i32>) {
-        self.slots = Some(slots);
+    pub fn assign(&mut self, partitions: BTreeSet<i32>) {
+        self.partitions = Some(partitions);
         self.joining_since = None;
     }
 
     pub fn revoke(&mut self, revoked: impl Iterator<Item = i32>) {
-        if let Some(slots) = &mut self.slots {
-            for slot in revoked {
-                slots.remove(&slot);
+        if let Some(partitions) = &mut self.partitions {
+            for partition in revoked {
+                partitions.remove(&partition);
             }
         }
     }
@@ -95,7 +95,7 @@ impl Session {
     /// librdkafka watches the session only between rebalances, so one that outlasts it must be
     /// noticed here. Returns whether the session has just expired.
     pub fn note_joining(&mut self, is_joining: bool, now: Instant) -> bool {
-        if !is_joining || self.slots.is_none() {
+        if !is_joining || self.partitions.is_none() {
             self.joining_since = None;
             return false;
         }
@@ -107,7 +107,7 @@ impl Session {
     }
 
     /// Ends `lapse`, unless another has followed it. The caller has joined again since, and has then
-    /// read the roll, so it knows whether it was taken off.
+    /// read the membership, so it knows whether it was taken off.
     pub fn settle(&mut self, lapse: Lapse) {
         if self.lapse == Some(lapse) {
             self.lapse = None;
@@ -116,7 +116,7 @@ impl Session {
 
     fn begin_lapse(&mut self, now: Instant, until: Instant) {
         let in_doubt_until = self.lapse.map_or(until, |earlier| earlier.in_doubt_until.min(until));
-        self.slots = None;
+        self.partitions = None;
         self.lapse = Some(Lapse { noticed: now, in_doubt_until });
     }
 
@@ -141,7 +141,7 @@ mod tests {
 
     fn rejoin(session: &mut Session, now: Instant) -> Lapse {
         session.assign([0].into());
-        session.slots(now).unwrap().1.unwrap()
+        session.partitions(now).unwrap().1.unwrap()
     }
 
     #[test]
@@ -173,7 +173,7 @@ mod tests {
     fn a_stall_loses_the_session_before_any_poll_notices_it() {
         let (mut session, at) = live(7);
         assert_eq!([6, 7].map(|second| session.state(at(second))), [Live, Lost]);
-        assert_eq!(session.slots(at(7)), None);
+        assert_eq!(session.partitions(at(7)), None);
 
         assert!(session.note_poll(at(8)));
         session.expire(at(8));

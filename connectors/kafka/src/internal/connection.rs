@@ -96,7 +96,7 @@ pub struct Connection {
     admin: ClientSettings,
     pub(super) producer: FutureProducer<Context>,
     /// Reads uncommitted, so that the ends it finds lie past any open transaction.
-    scout: Arc<BaseConsumer<Context>>,
+    metadata_client: Arc<BaseConsumer<Context>>,
 }
 
 impl Connection {
@@ -114,12 +114,12 @@ impl Connection {
         producer.set("partitioner", "murmur2_random");
         producer.set("allow.auto.create.topics", false);
         consumer.set("enable.auto.commit", false);
-        let mut scout = consumer.clone();
-        scout.set("isolation.level", "read_uncommitted");
+        let mut metadata_client = consumer.clone();
+        metadata_client.set("isolation.level", "read_uncommitted");
         Ok(Arc::new(Self {
             owner,
             producer: producer.create(Context::default())?,
-            scout: Arc::new(scout.create(Context::default())?),
+            metadata_client: Arc::new(metadata_client.create(Context::default())?),
             consumer,
             admin,
         }))
@@ -180,13 +180,14 @@ impl Connection {
 
     /// Zero if the topic does not exist.
     async fn partitions(&self, topic: &str) -> Result<i32> {
-        let (scout, owner, topic) = (self.scout.clone(), self.owner, topic.to_owned());
+        let (metadata_client, owner, topic) =
+            (self.metadata_client.clone(), self.owner, topic.to_owned());
         blocking(move || {
-            let metadata = scout.fetch_metadata(Some(&topic), TIMEOUT);
+            let metadata = metadata_client.fetch_metadata(Some(&topic), TIMEOUT);
             // Nothing else reads this client's errors, and they say more than a timeout does.
-            let cause = std::iter::from_fn(|| scout.poll(Duration::ZERO)?.err())
+            let cause = std::iter::from_fn(|| metadata_client.poll(Duration::ZERO)?.err())
                 .last()
-                .and(scout.context().last_error());
+                .and(metadata_client.context().last_error());
             let metadata = metadata.map_err(|error| {
                 cause.map_or_else(|| cannot_reach(&topic, &error), Error::transient)
             })?;
@@ -208,13 +209,15 @@ impl Connection {
         partitions: i32,
         which: Offset,
     ) -> Result<Vec<i64>> {
-        let (scout, owner, topic) = (self.scout.clone(), self.owner, topic.to_owned());
+        let (metadata_client, owner, topic) =
+            (self.metadata_client.clone(), self.owner, topic.to_owned());
         blocking(move || {
-            while scout.poll(Duration::ZERO).is_some() {}
+            while metadata_client.poll(Duration::ZERO).is_some() {}
             let mut asked = TopicPartitionList::new();
             asked.add_partition_range(&topic, 0, partitions - 1);
-            let found =
-                asked.set_all_offsets(which).and_then(|()| scout.offsets_for_times(asked, TIMEOUT));
+            let found = asked
+                .set_all_offsets(which)
+                .and_then(|()| metadata_client.offsets_for_times(asked, TIMEOUT));
             let found = found.map_err(|error| match error.rdkafka_error_code() {
                 Some(Code::TopicAuthorizationFailed) => owner.lacks(Right::Describe, &topic),
                 _ => cannot_reach(&topic, &error),

@@ -2,6 +2,8 @@
 
 use offtake_core::config::{Config, EXACTLY_ONCE, Key, Problems};
 
+use crate::topic_name::{TOPIC_RULE, is_topic_name};
+
 use crate::settings::BOOTSTRAP_SERVERS;
 
 pub const GROUP: Key =
@@ -42,11 +44,16 @@ pub const REBALANCE_DELAY: Key =
         .also(&["connect.protocol", "worker.sync.timeout.ms", "worker.unsync.backoff.ms"])
         .no_effect();
 
+/// `preparing` is the step of a rolling upgrade before `enabled`, and uses none yet.
+pub fn uses_transactions(worker: &Config) -> bool {
+    worker.choice(&EXACTLY_ONCE) == "enabled"
+}
+
 pub fn check_worker(worker: &Config, problems: &mut Problems) {
     let topics = [CONFIG_TOPIC, STATUS_TOPIC, OFFSET_TOPIC];
     for (index, key) in topics.iter().enumerate().filter(|(_, key)| worker.is_set(key)) {
-        if !worker.text(key).is_some_and(crate::is_topic_name) {
-            problems.invalid(worker, key, crate::TOPIC_RULE);
+        if !worker.text(key).is_some_and(is_topic_name) {
+            problems.invalid(worker, key, TOPIC_RULE);
         }
         if let Some(other) =
             topics[..index].iter().find(|other| worker.text(other) == worker.text(key))
@@ -74,7 +81,7 @@ pub fn check_worker(worker: &Config, problems: &mut Problems) {
     {
         problems.error(OFFSET_TOPIC.name, "cannot be combined with offset.storage.file.filename, whose offsets it would hide; keep one");
     }
-    if worker.choice(&EXACTLY_ONCE) == "enabled" && !worker.is_set(&OFFSET_TOPIC) {
+    if uses_transactions(worker) && !worker.is_set(&OFFSET_TOPIC) {
         problems.error(
             EXACTLY_ONCE.name,
             format!("commits offsets to a topic; set {}", OFFSET_TOPIC.name),

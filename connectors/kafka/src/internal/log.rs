@@ -15,14 +15,14 @@ use crate::context::{Context, STATISTICS_INTERVAL};
 
 const POLL: Duration = Duration::from_millis(200);
 
-pub struct Entry<'a> {
+pub struct LogRecord<'a> {
     pub key: &'a [u8],
     pub value: Option<&'a [u8]>,
     pub partition: i32,
     pub offset: i64,
 }
 
-impl Entry<'_> {
+impl LogRecord<'_> {
     /// The value is not shown, since it may hold a config.
     pub fn report_unreadable(&self, topic: &str) {
         tracing::warn!(
@@ -61,7 +61,7 @@ impl Log {
     pub async fn open(
         connection: &Arc<Connection>,
         topic: &InternalTopic,
-        apply: impl FnMut(Entry) + Send + 'static,
+        apply: impl FnMut(LogRecord) + Send + 'static,
     ) -> Result<Self> {
         let partitions = connection.ensure(topic).await?;
         let mut settings = connection.consumer.clone();
@@ -186,7 +186,7 @@ fn follow(
     consumer: &BaseConsumer<Context>,
     progress: &watch::Sender<Progress>,
     denial: &Error,
-    mut apply: impl FnMut(Entry),
+    mut apply: impl FnMut(LogRecord),
 ) {
     let advance = |partition: i32, offset: i64| {
         progress.send_if_modified(|progress| {
@@ -205,7 +205,7 @@ fn follow(
         match consumer.poll(POLL) {
             Some(Ok(message)) => {
                 let (partition, offset) = (message.partition(), message.offset());
-                apply(Entry {
+                apply(LogRecord {
                     key: message.key().unwrap_or_default(),
                     value: message.payload(),
                     partition,

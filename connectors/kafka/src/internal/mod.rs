@@ -6,5 +6,5 @@ mod log;
 mod offsets;
 
 pub use self::connection::{Connection, InternalTopic, cluster_id};
-pub use self::log::{Entry, Log, Outgoing};
+pub use self::log::{Log, LogRecord, Outgoing};
 pub use self::offsets::TopicStores;

@@ -4,13 +4,13 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use offtake_core::cluster::OffsetStores;
-use offtake_core::config::{Config, EXACTLY_ONCE, Problems};
+use offtake_core::config::{Config, Problems};
 use offtake_core::entries::Table;
 use offtake_core::{Changes, Error, OffsetStore, Offsets, Result, TopicRecords, lock};
 use tokio::sync::OnceCell;
 
 use super::connection::Owner;
-use super::{Connection, Entry, InternalTopic, Log, Outgoing, keys};
+use super::{Connection, InternalTopic, Log, LogRecord, Outgoing, keys};
 use crate::settings::{BOOTSTRAP_SERVERS, ClientSettings, Role, layers};
 
 /// A worker's own store, and the topics that connectors choose instead.
@@ -20,29 +20,25 @@ pub struct TopicStores {
 }
 
 impl TopicStores {
-    pub fn new(worker: &Config, own: Arc<dyn OffsetStore>) -> Self {
-        Self { worker: worker.clone(), own }
-    }
-
     /// Whether the connector's offsets are in a topic, its own or the worker's.
     pub fn is_chosen(config: &Config, worker: &Config) -> bool {
         config.get(keys::CONNECTOR_OFFSET_TOPIC).is_some() || worker.is_set(&keys::OFFSET_TOPIC)
     }
 
-    /// The store for the worker's `offset.storage.topic`, if it has one.
-    pub fn of_worker(worker: &Config) -> Result<Option<Arc<dyn OffsetStore>>> {
-        worker
-            .is_set(&keys::OFFSET_TOPIC)
-            .then(|| Ok(Self::worker_topic(&Connection::of_worker(worker)?, worker)))
-            .transpose()
+    /// For a standalone worker, which uses its `file` unless it has an `offset.storage.topic`.
+    pub fn standalone<S: OffsetStore + 'static>(
+        worker: &Config,
+        file: impl FnOnce() -> Result<S>,
+    ) -> Result<Self> {
+        if worker.is_set(&keys::OFFSET_TOPIC) {
+            return Ok(Self::distributed(&Connection::of_worker(worker)?, worker));
+        }
+        Ok(Self { worker: worker.clone(), own: Arc::new(file()?) })
     }
 
-    /// The store for the worker's `offset.storage.topic`.
-    pub fn worker_topic(connection: &Arc<Connection>, worker: &Config) -> Arc<dyn OffsetStore> {
-        Arc::new(TopicStore::new(
-            connection.clone(),
-            InternalTopic::of_worker(worker, &keys::OFFSET_TOPIC),
-        ))
+    pub fn distributed(connection: &Arc<Connection>, worker: &Config) -> Self {
+        let topic = InternalTopic::of_worker(worker, &keys::OFFSET_TOPIC);
+        Self { worker: worker.clone(), own: Arc::new(TopicStore::new(connection.clone(), topic)) }
     }
 }
 
@@ -55,7 +51,7 @@ impl OffsetStores for TopicStores {
         match config.get(keys::CONNECTOR_OFFSET_TOPIC) {
             Some(name) if name != topic.name || is_elsewhere => topic.name = name.to_owned(),
             // A transaction cannot span clusters, so the offsets must be where the records go.
-            None if is_elsewhere && self.worker.choice(&EXACTLY_ONCE) == "enabled" => {}
+            None if is_elsewhere && keys::uses_transactions(&self.worker) => {}
             _ => return Ok(self.own.clone()),
         }
         let mut problems = Problems::default();
@@ -89,7 +85,7 @@ impl TopicStore {
 
     async fn log(&self) -> Result<&Log> {
         let (table, name) = (self.table.clone(), self.topic.name.clone());
-        let absorb = move |entry: Entry| {
+        let absorb = move |entry: LogRecord| {
             if !lock(&table).absorb(entry.key, entry.value) {
                 entry.report_unreadable(&name);
             }

@@ -37,7 +37,7 @@ pub(crate) use msk_iam_tokens;
 /// librdkafka hands this property back with each request for a token, so contexts need no state.
 pub const LOGIN_PROPERTY: &str = "sasl.oauthbearer.config";
 const LIFETIME: Duration = Duration::from_secs(900);
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 const PROFILE: &str = "awsProfileName";
 const ROLE: &str = "awsRoleArn";
@@ -83,7 +83,7 @@ pub fn token(login: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {
     // The caller may be inside a runtime, which must not block on another.
     let signing = std::thread::spawn(move || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        runtime.block_on(async { tokio::time::timeout(PATIENCE, fresh_token(&options)).await })?
+        runtime.block_on(async { tokio::time::timeout(TIMEOUT, fresh_token(&options)).await })?
     });
     let outcome = signing.join().map_err(|_| "signing for MSK IAM failed")?;
     Ok(outcome.map_err(|error| format!("MSK IAM: {}", offtake_core::causes(&*error)))?)

@@ -1,8 +1,8 @@
 //! The `sasl.*` settings.
 
 use offtake_core::config::{Config, Key, Problems};
+use offtake_java::jaas::{self, Login};
 
-use super::jaas::{self, Login};
 use super::msk;
 use crate::settings::ClientSettings;
 

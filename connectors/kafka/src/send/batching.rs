@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use offtake_core::{Message, Parcel};
+use offtake_core::{EncodedBatch, Message};
 
 use crate::settings::ClientSettings;
 
@@ -14,7 +14,7 @@ const MESSAGE_OVERHEAD: usize = 36;
 const USUAL_BATCH_LIMIT: usize = 1_000_000;
 /// librdkafka's own limits on a request's size and on the messages in a batch.
 const LARGEST_REQUEST: usize = 1_000_000_000;
-const MOST_MESSAGES: usize = 1_000_000;
+const MAX_MESSAGES: usize = 1_000_000;
 /// librdkafka counts the request's header, with its ids and the topic's name, as part of a batch.
 const REQUEST_OVERHEAD: usize = 40 << 10;
 
@@ -43,7 +43,7 @@ impl Batching {
         let in_flight = batch_size * number("max.in.flight").unwrap_or(1);
         let batch_limit = batch_size.max(in_flight.min(USUAL_BATCH_LIMIT));
         let batching = Self {
-            batch_limit: batch_limit.min(message_limit).min(MOST_MESSAGES * MESSAGE_OVERHEAD),
+            batch_limit: batch_limit.min(message_limit).min(MAX_MESSAGES * MESSAGE_OVERHEAD),
             message_limit,
             buffer_memory: number("queue.buffering.max.kbytes").unwrap_or(1) << 10,
             linger: millis("linger.ms", 5),
@@ -52,7 +52,7 @@ impl Batching {
         };
         settings.set("linger.ms", 0);
         settings.set("batch.size", batching.batch_limit + REQUEST_OVERHEAD);
-        settings.set("batch.num.messages", MOST_MESSAGES);
+        settings.set("batch.num.messages", MAX_MESSAGES);
         settings.set("message.max.bytes", LARGEST_REQUEST);
         settings.set("queue.buffering.max.messages", 0);
         settings.set("queue.buffering.max.kbytes", i32::MAX);
@@ -61,17 +61,17 @@ impl Batching {
 }
 
 pub fn headers_of<'a>(
-    parcel: &'a Parcel,
+    encoded: &'a EncodedBatch,
     message: &'a Message,
 ) -> impl Iterator<Item = (&'a str, Option<&'a [u8]>)> {
     // A message that holds an offset comes from no record.
-    message.headers(parcel.records.get(message.record).map_or(&[], |record| &record.headers))
+    message.headers(encoded.records.get(message.record).map_or(&[], |record| &record.headers))
 }
 
 /// The most bytes that the message takes in a batch, before compression.
-pub fn wire_size(parcel: &Parcel, message: &Message) -> usize {
+pub fn wire_size(encoded: &EncodedBatch, message: &Message) -> usize {
     let with_length = |length: usize| length + (length * 2 + 1).ilog2() as usize / 7 + 1;
-    let headers = headers_of(parcel, message)
+    let headers = headers_of(encoded, message)
         .map(|(name, value)| with_length(name.len()) + with_length(value.map_or(0, <[u8]>::len)));
     let key = message.key.as_ref().map_or(0, ExactSizeIterator::len);
     let value = message.value.as_ref().map_or(0, ExactSizeIterator::len);

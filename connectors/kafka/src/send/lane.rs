@@ -7,17 +7,23 @@ use tokio::time::Instant;
 
 use super::batching::BATCH_OVERHEAD;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LaneId {
+    pub topic: usize,
+    pub partition: usize,
+}
+
 /// Where a message stands among the steps of a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place {
+pub struct MessageId {
     pub step: u64,
     pub parcel: u32,
     pub message: u32,
 }
 
 #[derive(Clone, Copy)]
-struct Entry {
-    place: Place,
+struct QueuedMessage {
+    place: MessageId,
     size: u32,
     /// The next message must go in another batch.
     ends_batch: bool,
@@ -25,12 +31,12 @@ struct Entry {
 
 #[derive(Default)]
 pub struct Lane {
-    queue: VecDeque<Entry>,
+    queue: VecDeque<QueuedMessage>,
     queued_bytes: usize,
     /// When the queue's first message came, unless that one has been refused and must not linger.
     lingers_since: Option<Instant>,
     /// In flight, or to be sent again just as it is.
-    batch: Vec<Entry>,
+    batch: Vec<QueuedMessage>,
     is_in_flight: bool,
 }
 
@@ -43,12 +49,12 @@ impl Lane {
         self.is_in_flight
     }
 
-    pub fn push(&mut self, place: Place, size: usize, now: Instant) {
+    pub fn push(&mut self, place: MessageId, size: usize, now: Instant) {
         if self.queue.is_empty() {
             self.lingers_since = Some(now);
         }
         self.queued_bytes += size;
-        self.queue.push_back(Entry { place, size: size as u32, ends_batch: false });
+        self.queue.push_back(QueuedMessage { place, size: size as u32, ends_batch: false });
     }
 
     /// How long its next batch should wait to fill; `None` if it cannot send one.
@@ -82,7 +88,7 @@ impl Lane {
         self.batch.extend(self.queue.drain(..count));
     }
 
-    pub fn batch(&self) -> impl ExactSizeIterator<Item = Place> {
+    pub fn batch(&self) -> impl ExactSizeIterator<Item = MessageId> {
         self.batch.iter().map(|entry| entry.place)
     }
 
@@ -91,7 +97,7 @@ impl Lane {
     }
 
     /// Takes the batch out: its messages are delivered, or given up.
-    pub fn finish_batch(&mut self) -> impl Iterator<Item = Place> + use<> {
+    pub fn finish_batch(&mut self) -> impl Iterator<Item = MessageId> + use<> {
         self.is_in_flight = false;
         std::mem::take(&mut self.batch).into_iter().map(|entry| entry.place)
     }
@@ -126,7 +132,7 @@ impl Lane {
     }
 
     /// Takes out the waiting messages from `first` on.
-    pub fn drop_from(&mut self, first: Place) -> impl Iterator<Item = Place> + use<> {
+    pub fn drop_from(&mut self, first: MessageId) -> impl Iterator<Item = MessageId> + use<> {
         let dropped = self.queue.split_off(self.queue.partition_point(|entry| entry.place < first));
         self.queued_bytes -= dropped.iter().map(|entry| entry.size as usize).sum::<usize>();
         dropped.into_iter().map(|entry| entry.place)
@@ -142,7 +148,7 @@ mod tests {
     fn lane_of(count: u32, now: Instant) -> Lane {
         let mut lane = Lane::default();
         for message in 0..count {
-            lane.push(Place { step: 0, parcel: 0, message }, SIZE, now);
+            lane.push(MessageId { step: 0, parcel: 0, message }, SIZE, now);
         }
         lane
     }

@@ -14,5 +14,5 @@ mod steps;
 mod topics;
 mod writer;
 
-pub use self::producer::{Phase, Producer, Report, noting_stalls, taken_over};
+pub use self::producer::{DeliveryReport, Phase, Producer, noting_stalls, taken_over};
 pub use self::writer::Writer;

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use offtake_core::{Backoff, Error, Message, Monitor, Parcel, Result, lock};
+use offtake_core::{Backoff, EncodedBatch, Error, Message, Result, TaskMetrics, lock};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{Header, OwnedHeaders};
@@ -15,9 +15,9 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::Instant;
 
 use super::batching::headers_of;
+use super::lane::LaneId;
 use super::pause::Paused;
 use super::refusal::{self, Refusal};
-use super::topics::LaneId;
 use crate::context::without_duration;
 use crate::security::msk::msk_iam_tokens;
 use crate::settings::ClientSettings;
@@ -25,7 +25,7 @@ use crate::settings::ClientSettings;
 const SUBJECT: &str = "kafka";
 /// How long Kafka may leave a call unanswered before the task's status says so.
 const STALL: Duration = Duration::from_secs(10);
-const ABORT_PATIENCE: Duration = Duration::from_secs(2);
+const ABORT_TIMEOUT: Duration = Duration::from_secs(2);
 /// An abort drops what is queued and then waits for the rest. A message that librdkafka queues again
 /// in between is dropped only by the next attempt, so each attempt is short.
 const ABORT_ATTEMPT: Duration = Duration::from_millis(50);
@@ -34,13 +34,13 @@ const METADATA_BACKOFF: (Duration, Duration) = (Duration::from_millis(10), Durat
 pub type Client = ThreadedProducer<Callbacks>;
 
 /// What became of a batch.
-pub struct Report {
+pub struct DeliveryReport {
     pub lane: LaneId,
     /// Empty if Kafka has the batch. A broker's refusal gives one code for each message, in order.
     pub failures: Vec<Code>,
 }
 
-impl Report {
+impl DeliveryReport {
     /// Why Kafka does not have the batch. A broker marks the messages that are not at fault.
     pub fn cause(&self) -> Option<Code> {
         let mut codes = self.failures.iter().copied();
@@ -57,19 +57,19 @@ impl Report {
 pub struct Flight {
     lane: LaneId,
     failures: Mutex<Vec<Code>>,
-    reports: UnboundedSender<Report>,
+    reports: UnboundedSender<DeliveryReport>,
     _in_use: Arc<()>,
 }
 
 impl Drop for Flight {
     fn drop(&mut self) {
         let failures = std::mem::take(&mut *lock(&self.failures));
-        let _ = self.reports.send(Report { lane: self.lane, failures });
+        let _ = self.reports.send(DeliveryReport { lane: self.lane, failures });
     }
 }
 
 pub struct Callbacks {
-    monitor: Arc<Monitor>,
+    monitor: Arc<TaskMetrics>,
     span: tracing::Span,
     /// Whatever waits for a broker holds a clone.
     in_use: Arc<()>,
@@ -118,7 +118,7 @@ pub enum Phase {
 }
 
 /// The messages for one partition.
-pub struct Batch<'a, M> {
+pub struct ProducerBatch<'a, M> {
     pub lane: LaneId,
     pub topic: &'a str,
     pub messages: M,
@@ -130,7 +130,7 @@ pub struct Producer {
 }
 
 impl Producer {
-    pub fn open(settings: &ClientSettings, monitor: &Arc<Monitor>) -> Result<Self> {
+    pub fn open(settings: &ClientSettings, monitor: &Arc<TaskMetrics>) -> Result<Self> {
         let callbacks = Callbacks {
             monitor: monitor.clone(),
             span: tracing::Span::current(),
@@ -140,9 +140,12 @@ impl Producer {
     }
 
     /// Each batch leaves in one request, and gets one report.
-    pub fn send<'a, M>(&self, batches: Vec<Batch<'a, M>>, reports: &UnboundedSender<Report>)
-    where
-        M: ExactSizeIterator<Item = (&'a Parcel, &'a Message)>,
+    pub fn send<'a, M>(
+        &self,
+        batches: Vec<ProducerBatch<'a, M>>,
+        reports: &UnboundedSender<DeliveryReport>,
+    ) where
+        M: ExactSizeIterator<Item = (&'a EncodedBatch, &'a Message)>,
     {
         let mut partitions = TopicPartitionList::new();
         for batch in batches.iter().filter(|batch| batch.messages.len() > 1) {
@@ -166,19 +169,19 @@ impl Producer {
 
     fn enqueue<'a>(
         &self,
-        batch: Batch<'a, impl Iterator<Item = (&'a Parcel, &'a Message)>>,
+        batch: ProducerBatch<'a, impl Iterator<Item = (&'a EncodedBatch, &'a Message)>>,
         flight: &Arc<Flight>,
     ) -> Result<(), Code> {
         // A partition's messages lie far apart in memory. A loop that does nothing but look them up
         // has its cache misses overlap, where one that also sends would wait for each.
         let mut messages = Vec::with_capacity(batch.messages.size_hint().0);
-        for (parcel, message) in batch.messages {
-            let mut headers = headers_of(parcel, message).peekable();
+        for (encoded, message) in batch.messages {
+            let mut headers = headers_of(encoded, message).peekable();
             let headers = headers.peek().is_some().then(|| {
                 let add = |all: OwnedHeaders, (key, value)| all.insert(Header { key, value });
                 headers.fold(OwnedHeaders::new(), add)
             });
-            let (key, payload) = (parcel.messages.key(message), parcel.messages.value(message));
+            let (key, payload) = (encoded.messages.key(message), encoded.messages.value(message));
             messages.push((key, payload, message.timestamp, headers));
         }
         for (key, payload, timestamp, headers) in messages {
@@ -275,7 +278,7 @@ impl Producer {
 
     /// If this fails, the next owner's start or the broker's timeout aborts it.
     pub async fn abort_if_open(&self) {
-        let _ = tokio::time::timeout(ABORT_PATIENCE, self.transact(Phase::Abort)).await;
+        let _ = tokio::time::timeout(ABORT_TIMEOUT, self.transact(Phase::Abort)).await;
     }
 
     /// What has put this client out of use for good, if anything has.
@@ -305,7 +308,7 @@ fn commit(client: &Client) -> Result<(), KafkaError> {
     // The last report's messages may be a moment from being freed, and for those the crate's
     // commit would sleep a tenth of a second.
     let started = std::time::Instant::now();
-    while client.in_flight_count() > 0 && started.elapsed() < ABORT_PATIENCE {
+    while client.in_flight_count() > 0 && started.elapsed() < ABORT_TIMEOUT {
         std::thread::sleep(Duration::from_micros(100));
     }
     client.commit_transaction(STALL)
@@ -334,7 +337,7 @@ fn transaction_error(code: Code, reason: &str) -> Error {
 }
 
 /// Waits for `delivery`, and says in the task's status if that takes long.
-pub async fn noting_stalls<T>(monitor: &Monitor, delivery: impl Future<Output = T>) -> T {
+pub async fn noting_stalls<T>(monitor: &TaskMetrics, delivery: impl Future<Output = T>) -> T {
     let mut delivery = std::pin::pin!(delivery);
     if let Ok(outcome) = tokio::time::timeout(STALL, &mut delivery).await {
         return outcome;

@@ -4,17 +4,17 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use offtake_core::{
-    Changes, Checkpoint, Cut, Error, Message, Messages, Parcel, Partition, Shortfall, Slot, Step,
-    TopicRecords,
+    Changes, Checkpoint, Cut, EncodedBatch, Error, Message, Messages, OffsetKey, PartialFailure,
+    Partition, Step, TopicRecords,
 };
 
-use super::lane::Place;
+use super::lane::MessageId;
 
 pub struct OpenStep {
     pub step: Arc<Step>,
     /// Its messages that are queued or in flight.
     pub unsettled: usize,
-    /// The bad records that are accounted for, by their parcel and their index in it.
+    /// The bad records that are accounted for, by their batch and their index in it.
     pub skipped: HashSet<(usize, usize)>,
     /// It carries a transaction's offsets in place of records.
     pub holds_offsets: bool,
@@ -22,8 +22,8 @@ pub struct OpenStep {
 
 /// The earliest record that can be neither delivered nor skipped. Nothing from there on is sent.
 struct Halt {
-    place: Place,
-    shortfall: Shortfall,
+    place: MessageId,
+    failure: PartialFailure,
 }
 
 #[derive(Default)]
@@ -58,48 +58,48 @@ impl Steps {
         &mut self.open[(number - self.first) as usize]
     }
 
-    pub fn message(&self, place: Place) -> (&Parcel, &Message) {
-        let parcel = &self.get(place.step).step.parcels[place.parcel as usize];
-        (parcel, &parcel.messages.list[place.message as usize])
+    pub fn message(&self, place: MessageId) -> (&EncodedBatch, &Message) {
+        let batch = &self.get(place.step).step.parcels[place.parcel as usize];
+        (batch, &batch.messages.list[place.message as usize])
     }
 
-    pub fn settle(&mut self, places: impl Iterator<Item = Place>) {
+    pub fn settle(&mut self, places: impl Iterator<Item = MessageId>) {
         for place in places {
             self.get_mut(place.step).unsettled -= 1;
         }
     }
 
     /// The first message that is not to be sent.
-    pub fn halted_at(&self) -> Option<Place> {
+    pub fn halted_at(&self) -> Option<MessageId> {
         self.halt.as_ref().map(|halt| halt.place)
     }
 
-    pub fn is_past_halt(&self, place: Place) -> bool {
+    pub fn is_past_halt(&self, place: MessageId) -> bool {
         self.halted_at().is_some_and(|halt| place >= halt)
     }
 
     /// Halts before the record of the service that this message was made from.
-    pub fn halt(&mut self, place: Place, error: Error) {
+    pub fn halt(&mut self, place: MessageId, error: Error) {
         if self.is_past_halt(place) {
             return;
         }
-        let (parcel, message) = self.message(place);
+        let (encoded, message) = self.message(place);
         let delivered = self.get(place.step).step.cut_before(place.parcel as usize, message.record);
-        let first = parcel.messages.list.partition_point(|other| other.record < delivered.record);
-        let place = Place { message: first as u32, ..place };
-        self.halt = Some(Halt { place, shortfall: Shortfall { delivered, error } });
+        let first = encoded.messages.list.partition_point(|other| other.record < delivered.record);
+        let place = MessageId { message: first as u32, ..place };
+        self.halt = Some(Halt { place, failure: PartialFailure { delivered, error } });
     }
 
-    fn outcome(&self, number: u64) -> Result<(), Shortfall> {
+    fn outcome(&self, number: u64) -> Result<(), PartialFailure> {
         match &self.halt {
-            Some(halt) if halt.place.step == number => Err(halt.shortfall.clone()),
-            Some(halt) if halt.place.step < number => Err(halt.shortfall.error.clone().into()),
+            Some(halt) if halt.place.step == number => Err(halt.failure.clone()),
+            Some(halt) if halt.place.step < number => Err(halt.failure.error.clone().into()),
             _ => Ok(()),
         }
     }
 
     /// Closes the oldest step, if Kafka has answered for all of it.
-    pub fn take_settled(&mut self) -> Option<Result<(), Shortfall>> {
+    pub fn take_settled(&mut self) -> Option<Result<(), PartialFailure>> {
         self.open.pop_front_if(|oldest| oldest.unsettled == 0)?;
         self.first += 1;
         Some(self.outcome(self.first - 1))
@@ -136,13 +136,17 @@ pub fn offsets_step(offsets: TopicRecords) -> Step {
         });
     }
     let partition = Arc::new(Partition {
-        slot: Slot::Connector,
+        slot: OffsetKey::Connector,
         stream: String::new(),
         id: String::new(),
         offset_field: String::new(),
         notes: Default::default(),
     });
-    let parcel =
-        Parcel { partition, records: Vec::new(), messages, checkpoint: Checkpoint::default() };
-    Step { parcels: vec![parcel], task_id: 0, batch_id: 0 }
+    let encoded = EncodedBatch {
+        partition,
+        records: Vec::new(),
+        messages,
+        checkpoint: Checkpoint::default(),
+    };
+    Step { parcels: vec![encoded], task_id: 0, batch_id: 0 }
 }

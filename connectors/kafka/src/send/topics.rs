@@ -10,19 +10,13 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::batching::Batching;
-use super::lane::Lane;
+use super::lane::{Lane, LaneId};
 use super::producer::Producer;
 
 /// How many bytes without a key go to one partition before the next has its turn, as in Java.
 const STICKY_BYTES: usize = 16 << 10;
 /// How many partitions are tried in search of one that is not held up.
 const STICKY_TRIES: usize = 4;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct LaneId {
-    pub topic: usize,
-    pub partition: usize,
-}
 
 pub struct Topic {
     pub name: Arc<str>,

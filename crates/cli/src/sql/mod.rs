@@ -1,31 +1,23 @@
 //! `offtake sql`.
 
-mod catalog;
-mod host;
 mod input;
-mod local;
 mod output;
-mod relations;
-mod remote;
-mod sampling;
-mod session;
-mod views;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use offtake_core::config::text;
 use offtake_core::{Error, Result};
 use offtake_sql::{Piece, Script, Statement};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-pub use self::catalog::offsets;
-use self::host::{Host, Target};
+use offtake_pipelines::folder::FolderHost;
+use offtake_pipelines::{Host, RemoteHost, SessionDatabase, SqlSession};
+
 use self::input::{Input, Line};
-use self::local::Local;
-use self::remote::Remote;
-use self::session::Session;
-use crate::args::Idle;
-use crate::exit::{Failure, Outcome, tell};
+use crate::exit::{ExitError, Outcome, tell};
+use crate::flags::{Idle, worker_client};
+use crate::progress::Stderr;
 
 #[derive(clap::Args)]
 #[command(
@@ -66,28 +58,39 @@ pub struct Args {
 
 pub async fn run(args: Args, state_dir: &Path) -> Outcome {
     let signals = Signals::listen()?;
-    let target = Target::new(args.db.as_deref(), args.db_ca.as_deref(), state_dir)?;
-    let planner = crate::load::load(args.properties.as_slice())?.planner;
-    let (silence, as_json) = (args.idle.idle_timeout, args.json);
-    if let Some(url) = &args.worker {
-        let session = Session::new(Remote::new(url)?, &target, &planner, silence, as_json);
-        return drive(session, &args, state_dir, signals).await;
-    }
-    let local = Local::new(state_dir, &target, &planner, args.idle.until_idle);
-    drive(Session::new(local, &target, &planner, silence, as_json), &args, state_dir, signals).await
+    let database = SessionDatabase::new(args.db.as_deref(), args.db_ca.as_deref(), state_dir);
+    let database =
+        Arc::new(database.map_err(|forms| ExitError::Usage(format!("--db takes {forms}")))?);
+    let planner = Arc::new(crate::load::load(args.properties.as_slice())?.planner);
+    let stderr = Arc::new(Stderr::default());
+    let host: Box<dyn Host> = match &args.worker {
+        Some(url) => Box::new(RemoteHost(worker_client(url)?)),
+        None => Box::new(FolderHost::new(
+            state_dir,
+            database.clone(),
+            planner.clone(),
+            stderr.clone(),
+            args.idle.until_idle,
+        )),
+    };
+    let session = SqlSession::new(host, database, planner, args.idle.idle_timeout, stderr);
+    drive(session, &args, state_dir, signals).await
 }
 
 async fn drive(
-    mut session: Session<'_, impl Host>,
+    mut session: SqlSession,
     args: &Args,
     state_dir: &Path,
     mut signals: Signals,
 ) -> Outcome {
     let read = |path: &PathBuf| {
-        text::read(path).map_err(|cause| Failure::Usage(format!("{} {cause}", path.display())))
+        let text = text::read(path)
+            .map_err(|cause| ExitError::Usage(format!("{} {cause}", path.display())))?;
+        // A `--` comment ends only at a line feed, so it would swallow a file that has none.
+        Ok::<_, ExitError>(if text.contains('\n') { text } else { text.replace('\r', "\n") })
     };
     let text = args.file.as_ref().map(read).transpose()?.or_else(|| args.execute.clone());
-    let mut script = Script::new(session.target.address.dialect());
+    let mut script = Script::new(session.db.address.dialect());
     let Signals { terminate, interrupt } = &mut signals;
     let work = async {
         let has_script = text.is_some();
@@ -96,16 +99,17 @@ async fn drive(
             Some(text) => script.push(&text),
             None if input.is_terminal() && args.idle.until_idle => {}
             None if input.is_terminal() => {
-                return shell(&mut session, &mut input, &mut script, Some(interrupt)).await;
+                return shell(&mut session, &mut input, &mut script, args.json, Some(interrupt))
+                    .await;
             }
             None => {}
         }
         let batch = async {
             if !has_script && !input.is_terminal() {
-                shell(&mut session, &mut input, &mut script, None).await?;
+                shell(&mut session, &mut input, &mut script, args.json, None).await?;
             }
             while let Some(piece) = script.next_or_rest() {
-                execute(&mut session, &piece).await?;
+                execute(&mut session, &piece, args.json).await?;
             }
             match args.idle.limit() {
                 Some(silence) => session.host.catch_up(silence).await,
@@ -128,15 +132,16 @@ async fn drive(
 
 /// Runs statements as they arrive. A person, who can `interrupt` one, may go on after an error.
 async fn shell(
-    session: &mut Session<'_, impl Host>,
+    session: &mut SqlSession,
     input: &mut Input,
     script: &mut Script,
+    as_json: bool,
     mut interrupt: Option<&mut Signal>,
 ) -> Result<()> {
-    if let Err(error) = session.host.resume() {
+    if let Err(error) = session.host.resume().await {
         tell(format!("pipelines are not run from here: {error}"));
     }
-    let dialect = session.target.address.dialect();
+    let dialect = session.db.address.dialect();
     loop {
         if interrupt.is_some() && script.is_blank() {
             *script = Script::new(dialect);
@@ -148,12 +153,12 @@ async fn shell(
         }
         while let Some(piece) = script.next_ended() {
             let Some(interrupt) = &mut interrupt else {
-                execute(session, &piece).await?;
+                execute(session, &piece, as_json).await?;
                 continue;
             };
             input.remember(&piece.text);
             let outcome = tokio::select! {
-                outcome = execute(session, &piece) => outcome,
+                outcome = execute(session, &piece, as_json) => outcome,
                 _ = interrupt.recv() => Err(Error::transient("interrupted")),
             };
             if let Err(error) = outcome {
@@ -164,9 +169,9 @@ async fn shell(
     }
 }
 
-async fn execute(session: &mut Session<'_, impl Host>, piece: &Piece) -> Result<()> {
+async fn execute(session: &mut SqlSession, piece: &Piece, as_json: bool) -> Result<()> {
     let statement = Statement::parse(piece).map_err(Error::fatal)?;
-    let outcome = session.execute(statement).await;
+    let outcome = session.execute(statement).await.and_then(|reply| output::show(reply, as_json));
     outcome.map_err(|error| Error::new(error.kind, format!("line {}: {error}", piece.line())))
 }
 

@@ -1,18 +1,10 @@
 //! Prints a statement's result.
 
 use offtake_core::{Fields, Result};
-use offtake_database::Reply;
+use offtake_pipelines::Reply;
 use serde_json::json;
 
 use crate::exit::{print, tell};
-
-pub fn reply<const N: usize>(
-    columns: [&str; N],
-    rows: impl IntoIterator<Item = [String; N]>,
-) -> Reply {
-    let rows = rows.into_iter().map(|row| row.map(Some).into()).collect();
-    Reply { columns: columns.map(Into::into).into(), rows, affected: 0 }
-}
 
 pub fn show(reply: Reply, as_json: bool) -> Result<()> {
     let Reply { columns, rows, affected } = reply;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures::future::join_all;
 use offtake_core::OffsetRow;
 use offtake_core::config::Config;
+use offtake_core::{MemoryStore, OffsetStore};
 use offtake_file::FILE;
 use offtake_kafka::{KAFKA, TopicStores};
 use offtake_runtime::{Task, TaskOptions, TaskState};
@@ -56,7 +57,8 @@ async fn check_kafka(case: Case, guarantee: Guarantee, rules: &[(&str, &str)]) {
             ("offset.storage.partitions", "1"),
             ("offset.storage.replication.factor", "1"),
         ]));
-        setup.options.store = TopicStores::of_worker(&setup.worker).unwrap().unwrap();
+        let stores = TopicStores::standalone(&setup.worker, || Ok(MemoryStore::default()));
+        setup.stores = Arc::new(stores.unwrap());
     }
     case.check(setup, guarantee, async || topic.order_ids().await).await;
 }
@@ -111,12 +113,13 @@ async fn a_paused_task_has_committed_all_it_wrote_and_resumes_there() {
         json!({"destination.file.path": sandbox.path("out"), "task.buffer.bytes": "40000"});
     let plan = Arc::new(conformance::plan(&[FILE], &config));
     let options = TaskOptions { until_idle: None, ..conformance::options() };
-    let task = Task::spawn(plan.clone(), 0, options.clone(), false);
+    let store = Arc::new(MemoryStore::default());
+    let task = Task::spawn(plan.clone(), 0, store.clone(), options);
     until("a first record", async || task.monitor.records_out.get() > 0).await;
 
     task.set_paused(true);
     until("the pause", async || matches!(task.state(), TaskState::Paused)).await;
-    let rows = OffsetRow::list(&plan.name, &options.store.load(&plan.name).await.unwrap());
+    let rows = OffsetRow::list(&plan.name, &store.load(&plan.name).await.unwrap());
     let committed: u64 = rows.iter().map(|row| row.value["next"].as_u64().unwrap()).sum();
     assert_eq!((committed, task.budget.in_use()), (sandbox.read("out").lines().count() as u64, 0));
 

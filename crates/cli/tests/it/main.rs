@@ -1,11 +1,11 @@
 //! Tests of the built binary, linked as one program. Those marked `ignore` need `scripts/test`.
 
 mod api;
+mod chaos;
 mod cluster;
 mod config;
 mod conformance;
 mod crashes;
-mod field;
 mod file;
 mod jvm;
 mod kafka;
@@ -18,10 +18,11 @@ mod kinesis_access;
 mod kinesis_faults;
 mod published;
 mod pubsub;
+mod s2_nats;
 mod shapes;
+mod sources;
 mod sql;
 mod state;
-mod streams;
 
 use offtake_testkit::process::Sandbox;
 

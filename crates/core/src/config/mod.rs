@@ -25,7 +25,7 @@ pub const TOPIC: Key = Key::text(
     "The topic to write, and the envelope's `topic`. Required for Kafka; elsewhere it defaults to the connector's name.",
 );
 
-/// The worker's switch for Kafka transactions, which the runtime and the destination both obey.
+/// The worker's switch for Kafka transactions.
 pub const EXACTLY_ONCE: Key = Key::choice(
     "exactly.once.source.support",
     &["disabled", "preparing", "enabled"],

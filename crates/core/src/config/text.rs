@@ -1,9 +1,9 @@
-//! Reads small text files as people save them.
+//! Reads small files: configs as people save them, and secrets exactly as they are.
 
 use std::io::Read;
 use std::path::Path;
 
-use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
+use encoding_rs::{UTF_8, WINDOWS_1252};
 
 /// The most that a config, or a file that it names, may hold.
 pub const MAX_BYTES: usize = 1 << 20;
@@ -20,27 +20,37 @@ pub fn read_bytes(path: &Path) -> Result<Vec<u8>, String> {
     Ok(bytes)
 }
 
+/// A config file or a script.
 pub fn read(path: &Path) -> Result<String, String> {
     decode(&read_bytes(path)?)
 }
 
-/// Takes UTF-8 or UTF-16, with or without a byte order mark, and else Latin-1, as Java reads
-/// `.properties`.
+/// A file whose whole content is one secret, of which no byte may change.
+pub fn read_secret(path: &Path) -> Result<String, String> {
+    String::from_utf8(read_bytes(path)?).map_err(|_| "is not UTF-8 text".into())
+}
+
+/// As `decode_unicode`, and else Latin-1, which is how Java reads `.properties`.
 pub fn decode(bytes: &[u8]) -> Result<String, String> {
-    let (encoding, mark) = match (Encoding::for_bom(bytes), bytes) {
-        (Some(found), _) => found,
-        (None, [1..=255, 0, ..]) => (UTF_16LE, 0),
-        (None, [0, 1..=255, ..]) => (UTF_16BE, 0),
-        (None, _) if std::str::from_utf8(bytes).is_ok() => (encoding_rs::UTF_8, 0),
-        (None, _) => (encoding_rs::WINDOWS_1252, 0),
-    };
-    let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]);
-    // Some DOS tools end a file with Ctrl-Z.
-    let text = text.as_deref().map(|text| text.trim_end_matches('\x1a'));
-    text.filter(|text| !text.contains('\0'))
-        // Some old Mac programs end lines with a carriage return alone.
-        .map(|text| if text.contains('\n') { text.to_owned() } else { text.replace('\r', "\n") })
-        .ok_or_else(|| "is not text; save it as UTF-8".into())
+    let text = decode_unicode(bytes).unwrap_or_else(|_| WINDOWS_1252.decode(bytes).0.into_owned());
+    if text.contains('\0') {
+        return Err("is not text; save it as UTF-8".into());
+    }
+    Ok(text)
+}
+
+/// UTF-8, or the encoding that a byte order mark names.
+pub fn decode_unicode(bytes: &[u8]) -> Result<String, String> {
+    let (text, _, is_malformed) = UTF_8.decode(bytes);
+    if is_malformed {
+        return Err("is not UTF-8 text".into());
+    }
+    Ok(text.into_owned())
+}
+
+/// The blocks of a PEM file are ASCII, and whatever stands around them does not matter.
+pub fn decode_pem(bytes: &[u8]) -> String {
+    UTF_8.decode(bytes).0.into_owned()
 }
 
 #[cfg(test)]
@@ -48,22 +58,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_common_encoding_gives_the_same_text() {
-        let text = "name=café";
-        let wide =
-            |text: &str, order: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(order).collect();
-        let marked = format!("\u{feff}{text}");
-        let files: [Vec<u8>; 6] = [
-            marked.clone().into(),
-            wide(&marked, u16::to_le_bytes),
-            wide(&marked, u16::to_be_bytes),
-            wide(text, u16::to_le_bytes),
-            wide(text, u16::to_be_bytes),
+    fn every_promised_encoding_gives_the_same_text() {
+        let (text, marked) = ("name=café", "\u{feff}name=café");
+        let wide = |order: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(order).collect();
+        let files: [Vec<u8>; 5] = [
+            text.into(),
+            marked.into(),
+            wide(u16::to_le_bytes),
+            wide(u16::to_be_bytes),
             b"name=caf\xe9".into(),
         ];
         for file in files {
             assert_eq!(decode(&file).as_deref(), Ok(text));
         }
-        assert_eq!(decode(b"-- note\rSELECT 1").as_deref(), Ok("-- note\nSELECT 1"));
     }
 }

@@ -11,7 +11,7 @@ use offtake_core::{Partition, Record};
 use crate::avro::{NULL, PRESENT, write_struct};
 use crate::data::{self, DATE, Datum, Field, TIME, TIMESTAMP, Type, Value};
 use crate::subjects::{Prefix, Subjects};
-use crate::{Document, Unfit, json};
+use crate::{Document, EncodeError, json};
 
 const UNNAMED: &str = "io.confluent.connect.avro.ConnectDefault";
 
@@ -23,25 +23,29 @@ pub struct AvroConverter {
 }
 
 impl AvroConverter {
-    pub fn write(&self, datum: &Datum, out: &mut Vec<u8>) -> Result<(), Unfit> {
+    pub fn write(&self, datum: &Datum, out: &mut Vec<u8>) -> Result<(), EncodeError> {
         out.extend_from_slice(&self.prefix(datum)?);
         write_whole(datum, out)
     }
 
     /// The direct form, for a struct of this shape or else for the bare `part`.
-    pub fn layout(&self, shape: Option<&'static StructShape>, part: Part) -> Result<Layout, Unfit> {
+    pub fn layout(
+        &self,
+        shape: Option<&'static StructShape>,
+        part: Part,
+    ) -> Result<Layout, EncodeError> {
         let prefix = data::with_sample(shape, part, |sample| self.prefix(sample))?;
         Ok(Layout { prefix, shape, part })
     }
 
-    fn prefix(&self, datum: &Datum) -> Result<Prefix, Unfit> {
+    fn prefix(&self, datum: &Datum) -> Result<Prefix, EncodeError> {
         let mut schema = SchemaWriter { converter: self, text: String::new(), records: Vec::new() };
         schema.write(datum, "")?;
         self.subjects.prefix(&schema.text, schema.records.first().map(String::as_str))
     }
 }
 
-fn write_whole(datum: &Datum, out: &mut Vec<u8>) -> Result<(), Unfit> {
+fn write_whole(datum: &Datum, out: &mut Vec<u8>) -> Result<(), EncodeError> {
     match datum.value {
         // Confluent's serializer leaves the length off here.
         Value::Bytes(bytes) if !datum.optional => out.extend_from_slice(bytes),
@@ -50,7 +54,7 @@ fn write_whole(datum: &Datum, out: &mut Vec<u8>) -> Result<(), Unfit> {
     Ok(())
 }
 
-fn write_value(datum: &Datum, out: &mut Vec<u8>) -> Result<(), Unfit> {
+fn write_value(datum: &Datum, out: &mut Vec<u8>) -> Result<(), EncodeError> {
     datum.check()?;
     out.extend(datum.optional.then_some(if datum.is_null() { NULL } else { PRESENT }));
     match &datum.value {
@@ -78,7 +82,7 @@ struct SchemaWriter<'a> {
 }
 
 impl SchemaWriter<'_> {
-    fn write(&mut self, datum: &Datum, namespace: &str) -> Result<(), Unfit> {
+    fn write(&mut self, datum: &Datum, namespace: &str) -> Result<(), EncodeError> {
         let kind = match datum.kind {
             Type::Int8 | Type::Int16 | Type::Int32 => "int",
             Type::Int64 => "long",
@@ -107,7 +111,7 @@ impl SchemaWriter<'_> {
         name: Option<&str>,
         fields: &[Field],
         outer: &str,
-    ) -> Result<(), Unfit> {
+    ) -> Result<(), EncodeError> {
         let unnamed = self.records.iter().filter(|name| name.starts_with(UNNAMED)).count();
         let full = match (name, unnamed) {
             (Some(name), _) => {
@@ -164,7 +168,7 @@ impl SchemaWriter<'_> {
         }
     }
 
-    fn legal<'n>(&self, name: &'n str) -> Result<Cow<'n, str>, Unfit> {
+    fn legal<'n>(&self, name: &'n str) -> Result<Cow<'n, str>, EncodeError> {
         let is_word = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_';
         let starts_well = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_');
         if starts_well && name.bytes().all(is_word) {
@@ -200,7 +204,7 @@ impl Document for Layout {
         partition: &Partition,
         record: &Record,
         out: &mut Vec<u8>,
-    ) -> Result<(), Unfit> {
+    ) -> Result<(), EncodeError> {
         out.extend_from_slice(&self.prefix);
         match self.shape {
             Some(shape) => write_struct(shape, partition, record, out),
@@ -214,7 +218,7 @@ impl Document for Layout {
 pub struct OfAttributes(pub AvroConverter);
 
 impl Document for OfAttributes {
-    fn write(&self, _: &Partition, record: &Record, out: &mut Vec<u8>) -> Result<(), Unfit> {
+    fn write(&self, _: &Partition, record: &Record, out: &mut Vec<u8>) -> Result<(), EncodeError> {
         self.0.write(&Datum::of_attributes(record)?, out)
     }
 }

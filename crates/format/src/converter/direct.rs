@@ -8,7 +8,7 @@ use super::string::Charset;
 use super::{Converter, Converters, json, string};
 use crate::data::{Side, check_attributes};
 use crate::envelope::{BarePayload, Payload};
-use crate::{Document, Encoder, Unfit, keys};
+use crate::{Document, EncodeError, Encoder, keys};
 
 pub struct Direct {
     key: Box<dyn Document>,
@@ -104,7 +104,7 @@ impl Encoder for Direct {
         record: &Record,
         index: usize,
         out: &mut Messages,
-    ) -> Result<(), Unfit> {
+    ) -> Result<(), EncodeError> {
         let mut message = Message::of(record, index);
         if record.key.is_some() || self.writes_null_key {
             message.key = Some(out.span(|out| self.key.write(partition, record, out))?);
@@ -126,7 +126,7 @@ impl Encoder for Direct {
 struct NotBytes;
 
 impl Document for NotBytes {
-    fn write(&self, _: &Partition, _: &Record, _: &mut Vec<u8>) -> Result<(), Unfit> {
+    fn write(&self, _: &Partition, _: &Record, _: &mut Vec<u8>) -> Result<(), EncodeError> {
         Err("its attributes make its value a struct, which ByteArrayConverter cannot write; set kafka.record.headers=true".into())
     }
 }

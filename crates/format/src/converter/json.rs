@@ -7,9 +7,9 @@ use offtake_java::number;
 use crate::data::{self, Datum, MESSAGE_FIELD, Type, Value};
 use crate::envelope::{Hole, JsonEnvelope};
 use crate::json::jackson_string;
-use crate::{Document, Unfit, json};
+use crate::{Document, EncodeError, json};
 
-pub fn write(datum: &Datum, schemas: bool, out: &mut Vec<u8>) -> Result<(), Unfit> {
+pub fn write(datum: &Datum, schemas: bool, out: &mut Vec<u8>) -> Result<(), EncodeError> {
     if schemas {
         open_envelope(datum, out);
     }
@@ -56,7 +56,7 @@ fn open_schema(datum: &Datum, out: &mut Vec<u8>) {
     }
 }
 
-fn write_value(datum: &Datum, out: &mut Vec<u8>) -> Result<(), Unfit> {
+fn write_value(datum: &Datum, out: &mut Vec<u8>) -> Result<(), EncodeError> {
     datum.check()?;
     match &datum.value {
         Value::Null => out.extend_from_slice(b"null"),
@@ -120,7 +120,7 @@ pub struct OfAttributes {
 }
 
 impl Document for OfAttributes {
-    fn write(&self, _: &Partition, record: &Record, out: &mut Vec<u8>) -> Result<(), Unfit> {
+    fn write(&self, _: &Partition, record: &Record, out: &mut Vec<u8>) -> Result<(), EncodeError> {
         if self.schemas {
             out.extend_from_slice(br#"{"schema":{"type":"struct","fields":[{"type":"bytes","optional":false,"field":"#);
             jackson_string(MESSAGE_FIELD, out);

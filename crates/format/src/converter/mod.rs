@@ -9,9 +9,9 @@ mod string;
 use std::sync::Arc;
 
 pub use self::direct::Direct;
-pub use self::settings::{Converters, check};
+pub use self::settings::{Converters, check, classes, header_classes};
 pub use self::string::{ISO_FORMATS, text};
-use crate::Unfit;
+use crate::EncodeError;
 use crate::data::{Datum, Type, Value};
 use crate::subjects::Subjects;
 
@@ -30,7 +30,7 @@ pub enum Converter {
 
 impl Converter {
     /// Whether it writes anything for `datum`. Otherwise Kafka gets a null.
-    pub fn writes(&self, datum: &Datum) -> Result<bool, Unfit> {
+    pub fn writes(&self, datum: &Datum) -> Result<bool, EncodeError> {
         let takes = match self {
             Self::ByteArray => Type::Bytes,
             Self::Binary(kind) if *kind == Type::Boolean || !datum.is_null() => *kind,
@@ -45,7 +45,7 @@ impl Converter {
         Ok(!datum.is_null() || matches!(self, Self::Json { .. }))
     }
 
-    pub fn write(&self, datum: &Datum, out: &mut Vec<u8>) -> Result<(), Unfit> {
+    pub fn write(&self, datum: &Datum, out: &mut Vec<u8>) -> Result<(), EncodeError> {
         match (self, &datum.value) {
             (Self::Json { schemas }, _) => return json::write(datum, *schemas, out),
             (Self::String(charset), _) => return string::write(datum, *charset, out),

@@ -7,7 +7,7 @@ use offtake_core::config::{self, Config, Key, Problems};
 use super::Converter;
 use super::avro::AvroConverter;
 use super::string::Charset;
-use crate::classes::{self, CONVERTER, HEADER_CONVERTER, PLUGIN_VERSION};
+use crate::classes::{PLUGIN_VERSION, chosen, connect_class};
 use crate::data::{Side, Type};
 use crate::keys;
 use crate::subjects::{self, Subjects};
@@ -45,6 +45,38 @@ const AVRO: &[Key] = &[
         .also(&["use.latest.with.metadata", "use.schema.guid"])
         .refused(),
 ];
+
+#[derive(Clone, Copy)]
+pub enum Class {
+    Json,
+    String,
+    ByteArray,
+    Binary(Type),
+    Avro,
+    SimpleHeader,
+}
+
+/// The converters that serve keys, values and headers alike.
+const GENERAL: [(&str, Class); 9] = [
+    (connect_class!("json.JsonConverter"), Class::Json),
+    (connect_class!("storage.StringConverter"), Class::String),
+    (connect_class!("converters.ByteArrayConverter"), Class::ByteArray),
+    (connect_class!("converters.BooleanConverter"), Class::Binary(Type::Boolean)),
+    (connect_class!("converters.ShortConverter"), Class::Binary(Type::Int16)),
+    (connect_class!("converters.IntegerConverter"), Class::Binary(Type::Int32)),
+    (connect_class!("converters.LongConverter"), Class::Binary(Type::Int64)),
+    (connect_class!("converters.FloatConverter"), Class::Binary(Type::Float32)),
+    (connect_class!("converters.DoubleConverter"), Class::Binary(Type::Float64)),
+];
+
+pub fn classes() -> Vec<(&'static str, Class)> {
+    GENERAL.into_iter().chain([("io.confluent.connect.avro.AvroConverter", Class::Avro)]).collect()
+}
+
+pub fn header_classes() -> Vec<(&'static str, Class)> {
+    let simple = (connect_class!("storage.SimpleHeaderConverter"), Class::SimpleHeader);
+    [simple].into_iter().chain(GENERAL).collect()
+}
 
 pub struct Converters {
     pub key: Option<Converter>,
@@ -89,17 +121,17 @@ fn read(
     side: Option<Side>,
     problems: &mut Problems,
 ) -> Option<Converter> {
-    let class =
-        classes::chosen(config, key, side.map_or(HEADER_CONVERTER, |_| CONVERTER), problems)?;
+    let classes = if side.is_some() { classes() } else { header_classes() };
+    let class = chosen(config, key, &classes, problems)?;
     let prefix = format!("{}.", key.name);
     let settings = config.under(&prefix);
     let mut found = Problems::default();
     let (converter, keys): (_, &[&[Key]]) = match class {
-        "JsonConverter" => (Converter::Json { schemas: settings.flag(&SCHEMAS) }, &[JSON]),
-        "StringConverter" => {
+        Class::Json => (Converter::Json { schemas: settings.flag(&SCHEMAS) }, &[JSON]),
+        Class::String => {
             (Converter::String(Charset::named(settings.choice(&ENCODING))), &[&[ENCODING]])
         }
-        "AvroConverter" => {
+        Class::Avro => {
             let avro = AvroConverter {
                 subjects: Arc::new(Subjects::plan(&settings, side?, &mut found)),
                 metadata: settings.flag(&METADATA),
@@ -107,14 +139,9 @@ fn read(
             };
             (Converter::Avro(avro), &[AVRO, offtake_registry::KEYS])
         }
-        "ByteArrayConverter" => (Converter::ByteArray, &[]),
-        "BooleanConverter" => (Converter::Binary(Type::Boolean), &[]),
-        "ShortConverter" => (Converter::Binary(Type::Int16), &[]),
-        "IntegerConverter" => (Converter::Binary(Type::Int32), &[]),
-        "LongConverter" => (Converter::Binary(Type::Int64), &[]),
-        "FloatConverter" => (Converter::Binary(Type::Float32), &[]),
-        "DoubleConverter" => (Converter::Binary(Type::Float64), &[]),
-        _ => (Converter::SimpleHeader, &[]),
+        Class::ByteArray => (Converter::ByteArray, &[]),
+        Class::Binary(kind) => (Converter::Binary(kind), &[]),
+        Class::SimpleHeader => (Converter::SimpleHeader, &[]),
     };
     let keys: Vec<_> = keys.iter().copied().flatten().chain([&PLUGIN_VERSION]).collect();
     config::check(&settings, &keys, &mut found);

@@ -11,7 +11,7 @@ use offtake_core::{Partition, Record};
 use offtake_java::{DAY, DateFormat, number};
 
 use crate::data::{Datum, MESSAGE_FIELD, Value};
-use crate::{Document, Unfit, json};
+use crate::{Document, EncodeError, json};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Charset {
@@ -39,7 +39,7 @@ impl Charset {
     }
 }
 
-pub fn write(datum: &Datum, charset: Charset, out: &mut Vec<u8>) -> Result<(), Unfit> {
+pub fn write(datum: &Datum, charset: Charset, out: &mut Vec<u8>) -> Result<(), EncodeError> {
     let start = out.len();
     to_string(&datum.value, out)?;
     let mut written = || String::from_utf8_lossy(&out.split_off(start)).into_owned();
@@ -60,7 +60,7 @@ pub fn write(datum: &Datum, charset: Charset, out: &mut Vec<u8>) -> Result<(), U
     Ok(())
 }
 
-fn to_string(value: &Value, out: &mut Vec<u8>) -> Result<(), Unfit> {
+fn to_string(value: &Value, out: &mut Vec<u8>) -> Result<(), EncodeError> {
     static FORMAT: LazyLock<Option<DateFormat>> =
         LazyLock::new(|| DateFormat::new("EEE MMM dd HH:mm:ss z y"));
     let text: Cow<str> = match value {
@@ -84,7 +84,7 @@ fn to_string(value: &Value, out: &mut Vec<u8>) -> Result<(), Unfit> {
 fn write_struct<'a>(
     fields: impl Iterator<Item = (&'a str, impl std::borrow::Borrow<Value<'a>>)>,
     out: &mut Vec<u8>,
-) -> Result<(), Unfit> {
+) -> Result<(), EncodeError> {
     out.extend_from_slice(b"Struct{");
     let present = fields.filter(|(_, value)| !matches!(value.borrow(), Value::Null));
     for (index, (name, value)) in present.enumerate() {
@@ -105,7 +105,7 @@ pub static ISO_FORMATS: LazyLock<[Option<DateFormat>; 3]> = LazyLock::new(|| {
 });
 
 /// Connect's own text for anything but a struct, as `Cast` and headers have it.
-pub fn text<'a>(value: &Value<'a>) -> Result<Cow<'a, str>, Unfit> {
+pub fn text<'a>(value: &Value<'a>) -> Result<Cow<'a, str>, EncodeError> {
     Ok(match value {
         Value::Null => "null".into(),
         Value::Int(number) => number.to_string().into(),
@@ -129,7 +129,7 @@ pub fn text<'a>(value: &Value<'a>) -> Result<Cow<'a, str>, Unfit> {
 }
 
 /// `nested` text is quoted.
-pub fn write_header(datum: &Datum, nested: bool, out: &mut Vec<u8>) -> Result<(), Unfit> {
+pub fn write_header(datum: &Datum, nested: bool, out: &mut Vec<u8>) -> Result<(), EncodeError> {
     let quote = |text: &str, out: &mut Vec<u8>| {
         let escaped = text.replace('\\', "\\\\").replace('"', "\\\"");
         out.extend_from_slice(format!("\"{escaped}\"").as_bytes());
@@ -159,7 +159,7 @@ impl Document for OfPart {
         partition: &Partition,
         record: &Record,
         out: &mut Vec<u8>,
-    ) -> Result<(), Unfit> {
+    ) -> Result<(), EncodeError> {
         to_string(&Datum::of_part(self.0, partition, record).value, out)
     }
 }
@@ -172,7 +172,7 @@ impl Document for OfStruct {
         partition: &Partition,
         record: &Record,
         out: &mut Vec<u8>,
-    ) -> Result<(), Unfit> {
+    ) -> Result<(), EncodeError> {
         let field = |&(name, part)| (name, Datum::of_part(part, partition, record).value);
         write_struct(self.0.fields.iter().map(field), out)
     }
@@ -181,7 +181,7 @@ impl Document for OfStruct {
 pub struct OfAttributes;
 
 impl Document for OfAttributes {
-    fn write(&self, _: &Partition, record: &Record, out: &mut Vec<u8>) -> Result<(), Unfit> {
+    fn write(&self, _: &Partition, record: &Record, out: &mut Vec<u8>) -> Result<(), EncodeError> {
         let attributes = record.headers.iter().map(|h| (h.name.as_str(), Value::Bytes(&h.value)));
         let payload = (MESSAGE_FIELD, Value::Bytes(&record.payload));
         write_struct([payload].into_iter().chain(attributes), out)

@@ -4,7 +4,7 @@ use offtake_core::config::{Config, Key, Problems, split_list};
 use offtake_java::number;
 
 use super::{Settings, Transform, parsed};
-use crate::Unfit;
+use crate::EncodeError;
 use crate::converter::text;
 use crate::data::{DATE, Datum, Side, SourceRecord, TIME, TIMESTAMP, Type, Value};
 
@@ -46,7 +46,7 @@ impl Settings for Cast {
 }
 
 impl Transform for Cast {
-    fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, side: Side) -> Result<(), Unfit> {
+    fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, side: Side) -> Result<(), EncodeError> {
         let datum = record.side(side);
         match self {
             _ if datum.is_null() => {}
@@ -65,7 +65,7 @@ impl Transform for Cast {
     }
 }
 
-fn cast<'a>(datum: &Datum<'a>, to: Type) -> Result<Value<'a>, Unfit> {
+fn cast<'a>(datum: &Datum<'a>, to: Type) -> Result<Value<'a>, EncodeError> {
     let value = match &datum.value {
         Value::Null => Some(Value::Null),
         value if to == Type::String => Some(Value::String(text(value)?)),

@@ -4,7 +4,7 @@ use offtake_core::config::{Config, Key, Problems};
 use offtake_java::number;
 
 use super::{Settings, Transform, cast, names, text_or_blank};
-use crate::Unfit;
+use crate::EncodeError;
 use crate::data::{Datum, Side, SourceRecord, TIMESTAMP, Type, Value, check_names};
 
 const TOPIC: Key =
@@ -65,7 +65,7 @@ impl Settings for InsertField {
 }
 
 impl Transform for InsertField {
-    fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, side: Side) -> Result<(), Unfit> {
+    fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, side: Side) -> Result<(), EncodeError> {
         if record.side(side).is_null() {
             return Ok(());
         }
@@ -115,7 +115,7 @@ impl Settings for ReplaceField {
 }
 
 impl Transform for ReplaceField {
-    fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, side: Side) -> Result<(), Unfit> {
+    fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, side: Side) -> Result<(), EncodeError> {
         if record.side(side).is_null() {
             return Ok(());
         }
@@ -168,7 +168,7 @@ impl MaskField {
 }
 
 impl Transform for MaskField {
-    fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, side: Side) -> Result<(), Unfit> {
+    fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, side: Side) -> Result<(), EncodeError> {
         for (name, field) in record.side(side).fields()? {
             if self.fields.iter().any(|masked| masked == name) {
                 field.value = self.mask(field).ok_or_else(|| {
@@ -206,7 +206,7 @@ impl Settings for SetSchemaMetadata {
 }
 
 impl Transform for SetSchemaMetadata {
-    fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, side: Side) -> Result<(), Unfit> {
+    fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, side: Side) -> Result<(), EncodeError> {
         let datum = record.side(side);
         datum.name = self.name.as_deref().or(datum.name);
         datum.version = self.version.or(datum.version);

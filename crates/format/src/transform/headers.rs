@@ -3,7 +3,7 @@
 use offtake_core::config::{Config, Key, Problems};
 
 use super::{Settings, Transform, literal, names, text_or_blank};
-use crate::Unfit;
+use crate::EncodeError;
 use crate::data::{Header, Side, SourceRecord};
 
 const HEADERS: Key = Key::list("headers", "The headers' names.").required();
@@ -19,7 +19,7 @@ impl Settings for DropHeaders {
 }
 
 impl Transform for DropHeaders {
-    fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, _: Side) -> Result<(), Unfit> {
+    fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, _: Side) -> Result<(), EncodeError> {
         record.headers.retain(|(name, _)| !self.0.iter().any(|dropped| dropped == name));
         Ok(())
     }
@@ -51,7 +51,7 @@ impl Settings for InsertHeader {
 }
 
 impl Transform for InsertHeader {
-    fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, _: Side) -> Result<(), Unfit> {
+    fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, _: Side) -> Result<(), EncodeError> {
         record.headers.push((&self.0, self.1.clone()));
         Ok(())
     }
@@ -84,7 +84,7 @@ impl Settings for HeaderFrom {
 }
 
 impl Transform for HeaderFrom {
-    fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, side: Side) -> Result<(), Unfit> {
+    fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, side: Side) -> Result<(), EncodeError> {
         record.side(side).fields()?;
         for (field, header) in self.fields.iter().zip(&self.headers) {
             let value = record.side(side).field(field).cloned();

@@ -11,10 +11,11 @@ mod timestamp;
 
 use offtake_core::config::{self, Config, Key, Problems};
 
+pub use self::predicate::CLASSES as PREDICATES;
 use self::predicate::Predicate;
-use crate::classes::{self, PLUGIN_VERSION, TRANSFORMATION};
+use crate::classes::{self, PLUGIN_VERSION, connect_class};
 use crate::data::{Side, SourceRecord};
-use crate::{Unfit, keys};
+use crate::{EncodeError, keys};
 
 const TYPE: Key = Key::text("type", "The Java class.").required();
 const PREDICATE: Key = Key::text("predicate", "Apply it only where this predicate holds.");
@@ -27,9 +28,9 @@ const COMMON: &[Key] = &[
     Key::flag("replace.null.with.default", true, "No field has a default."),
 ];
 
-trait Transform: Send + Sync {
+pub trait Transform: Send + Sync {
     /// `side` is the class's `$Key` or `$Value`; a class with neither ignores it.
-    fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, side: Side) -> Result<(), Unfit>;
+    fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, side: Side) -> Result<(), EncodeError>;
 
     /// Which side it changes.
     fn rewrites(&self, side: Side) -> Option<Side> {
@@ -44,14 +45,14 @@ trait Settings: Transform + Sized + 'static {
     fn read(config: &Config, problems: &mut Problems) -> Option<Self>;
 }
 
-enum Action {
+pub enum Action {
     Drop,
     Apply(Box<dyn Transform>, Side),
 }
 
 struct Stage {
     alias: String,
-    /// A predicate, and the verdict on which the action is taken.
+    /// A predicate, and the result on which the action is taken.
     condition: Option<(Predicate, bool)>,
     action: Action,
 }
@@ -65,7 +66,8 @@ impl Chain {
             Predicate::read(settings, problems)
         });
         let stages = each(config, &keys::TRANSFORM_LIST, problems, |alias, settings, problems| {
-            let action = Action::read(settings, problems);
+            let action = classes::chosen(settings, &TYPE, CLASSES, problems)
+                .and_then(|read| read(settings, problems));
             let mut condition = None;
             if let Some(name) = settings.text(&PREDICATE) {
                 let Some((_, predicate)) = predicates.iter().find(|(own, _)| *own == name) else {
@@ -94,7 +96,7 @@ impl Chain {
     pub fn apply<'a>(
         &'a self,
         mut record: SourceRecord<'a>,
-    ) -> Result<Option<SourceRecord<'a>>, Unfit> {
+    ) -> Result<Option<SourceRecord<'a>>, EncodeError> {
         for stage in &self.0 {
             let blame = |cause| format!("transform {}: {cause}", stage.alias);
             if let Some((predicate, wanted)) = &stage.condition
@@ -144,38 +146,53 @@ fn each<'c, T>(
     aliases.into_iter().map(read_one).collect()
 }
 
-impl Action {
-    fn read(config: &Config, problems: &mut Problems) -> Option<Self> {
-        let class = classes::chosen(config, &TYPE, TRANSFORMATION, problems)?;
-        let side = if class.ends_with("$Key") { Side::Key } else { Side::Value };
-        let read = match class.split('$').next()? {
-            "Cast" => read::<cast::Cast>,
-            "DropHeaders" => read::<headers::DropHeaders>,
-            "ExtractField" => read::<nesting::ExtractField>,
-            "Flatten" => read::<nesting::Flatten>,
-            "HeaderFrom" => read::<headers::HeaderFrom>,
-            "HoistField" => read::<nesting::HoistField>,
-            "InsertField" => read::<fields::InsertField>,
-            "InsertHeader" => read::<headers::InsertHeader>,
-            "MaskField" => read::<fields::MaskField>,
-            "RegexRouter" => read::<route::RegexRouter>,
-            "ReplaceField" => read::<fields::ReplaceField>,
-            "SetSchemaMetadata" => read::<fields::SetSchemaMetadata>,
-            "TimestampConverter" => read::<timestamp::TimestampConverter>,
-            "TimestampRouter" => read::<route::TimestampRouter>,
-            "ValueToKey" => read::<nesting::ValueToKey>,
-            _filter => {
-                check(config, &[], problems);
-                return Some(Self::Drop);
-            }
-        };
-        Some(Self::Apply(read(config, problems)?, side))
-    }
+type ReadAction = fn(&Config, &mut Problems) -> Option<Action>;
+
+pub const CLASSES: &[(&str, ReadAction)] = &[
+    (connect_class!("transforms.Cast$Key"), on_key::<cast::Cast>),
+    (connect_class!("transforms.Cast$Value"), on_value::<cast::Cast>),
+    (connect_class!("transforms.ExtractField$Key"), on_key::<nesting::ExtractField>),
+    (connect_class!("transforms.ExtractField$Value"), on_value::<nesting::ExtractField>),
+    (connect_class!("transforms.Flatten$Key"), on_key::<nesting::Flatten>),
+    (connect_class!("transforms.Flatten$Value"), on_value::<nesting::Flatten>),
+    (connect_class!("transforms.HeaderFrom$Key"), on_key::<headers::HeaderFrom>),
+    (connect_class!("transforms.HeaderFrom$Value"), on_value::<headers::HeaderFrom>),
+    (connect_class!("transforms.HoistField$Key"), on_key::<nesting::HoistField>),
+    (connect_class!("transforms.HoistField$Value"), on_value::<nesting::HoistField>),
+    (connect_class!("transforms.InsertField$Key"), on_key::<fields::InsertField>),
+    (connect_class!("transforms.InsertField$Value"), on_value::<fields::InsertField>),
+    (connect_class!("transforms.MaskField$Key"), on_key::<fields::MaskField>),
+    (connect_class!("transforms.MaskField$Value"), on_value::<fields::MaskField>),
+    (connect_class!("transforms.ReplaceField$Key"), on_key::<fields::ReplaceField>),
+    (connect_class!("transforms.ReplaceField$Value"), on_value::<fields::ReplaceField>),
+    (connect_class!("transforms.SetSchemaMetadata$Key"), on_key::<fields::SetSchemaMetadata>),
+    (connect_class!("transforms.SetSchemaMetadata$Value"), on_value::<fields::SetSchemaMetadata>),
+    (connect_class!("transforms.TimestampConverter$Key"), on_key::<timestamp::TimestampConverter>),
+    (
+        connect_class!("transforms.TimestampConverter$Value"),
+        on_value::<timestamp::TimestampConverter>,
+    ),
+    (connect_class!("transforms.DropHeaders"), on_value::<headers::DropHeaders>),
+    (connect_class!("transforms.Filter"), filter),
+    (connect_class!("transforms.InsertHeader"), on_value::<headers::InsertHeader>),
+    (connect_class!("transforms.RegexRouter"), on_value::<route::RegexRouter>),
+    (connect_class!("transforms.TimestampRouter"), on_value::<route::TimestampRouter>),
+    (connect_class!("transforms.ValueToKey"), on_value::<nesting::ValueToKey>),
+];
+
+fn on_key<T: Settings>(config: &Config, problems: &mut Problems) -> Option<Action> {
+    check(config, T::KEYS, problems);
+    Some(Action::Apply(Box::new(T::read(config, problems)?), Side::Key))
 }
 
-fn read<T: Settings>(config: &Config, problems: &mut Problems) -> Option<Box<dyn Transform>> {
+fn on_value<T: Settings>(config: &Config, problems: &mut Problems) -> Option<Action> {
     check(config, T::KEYS, problems);
-    Some(Box::new(T::read(config, problems)?))
+    Some(Action::Apply(Box::new(T::read(config, problems)?), Side::Value))
+}
+
+fn filter(config: &Config, problems: &mut Problems) -> Option<Action> {
+    check(config, &[], problems);
+    Some(Action::Drop)
 }
 
 fn check(config: &Config, own: &[Key], problems: &mut Problems) {

@@ -3,7 +3,7 @@
 use offtake_core::config::{Config, Key, Problems};
 
 use super::{Settings, Transform, text_or_blank};
-use crate::Unfit;
+use crate::EncodeError;
 use crate::data::{Datum, Field, Side, SourceRecord, Value, check_names};
 
 const FIELD: Key = Key::text("field", "The field's name.").required();
@@ -27,7 +27,7 @@ impl Path {
         Some(Self { text: text.to_owned(), steps })
     }
 
-    fn find<'a>(&self, datum: &mut Datum<'a>) -> Result<Datum<'a>, Unfit> {
+    fn find<'a>(&self, datum: &mut Datum<'a>) -> Result<Datum<'a>, EncodeError> {
         datum.fields()?;
         let found = self.steps.iter().try_fold(&*datum, |datum, step| datum.field(step));
         found.cloned().ok_or_else(|| format!("there is no field {:?}", self.text))
@@ -71,7 +71,7 @@ impl Settings for ExtractField {
 }
 
 impl Transform for ExtractField {
-    fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, side: Side) -> Result<(), Unfit> {
+    fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, side: Side) -> Result<(), EncodeError> {
         let datum = record.side(side);
         *datum = self.0.find(datum)?;
         Ok(())
@@ -90,9 +90,10 @@ impl Settings for ValueToKey {
 }
 
 impl Transform for ValueToKey {
-    fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, _: Side) -> Result<(), Unfit> {
+    fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, _: Side) -> Result<(), EncodeError> {
         let field = |path: &'a Path| Ok((path.text.as_str().into(), path.find(&mut record.value)?));
-        record.key = Datum::structure(self.0.iter().map(field).collect::<Result<_, Unfit>>()?)?;
+        record.key =
+            Datum::structure(self.0.iter().map(field).collect::<Result<_, EncodeError>>()?)?;
         Ok(())
     }
 
@@ -112,7 +113,7 @@ impl Settings for HoistField {
 }
 
 impl Transform for HoistField {
-    fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, side: Side) -> Result<(), Unfit> {
+    fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, side: Side) -> Result<(), EncodeError> {
         let datum = record.side(side);
         let inner = std::mem::replace(datum, Datum::structure(Vec::new())?);
         datum.fields()?.push((self.0.as_str().into(), inner));
@@ -146,7 +147,7 @@ impl Flatten {
 }
 
 impl Transform for Flatten {
-    fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, side: Side) -> Result<(), Unfit> {
+    fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, side: Side) -> Result<(), EncodeError> {
         let datum = record.side(side);
         if datum.is_null() {
             return Ok(());

@@ -4,12 +4,25 @@ use offtake_core::config::{self, Config, Key, Problems};
 use offtake_java::Pattern;
 
 use super::{JAVA_PATTERN, TYPE, parsed};
-use crate::Unfit;
-use crate::classes::{self, PLUGIN_VERSION, PREDICATE};
+use crate::EncodeError;
+use crate::classes::{self, PLUGIN_VERSION, connect_class};
 use crate::data::SourceRecord;
 
 const NAME: Key = Key::text("name", "The header's name.").required();
 const PATTERN: Key = Key::text("pattern", "What the whole topic name must match.").required();
+
+#[derive(Clone, Copy)]
+pub enum Class {
+    HasHeaderKey,
+    RecordIsTombstone,
+    TopicNameMatches,
+}
+
+pub const CLASSES: &[(&str, Class)] = &[
+    (connect_class!("transforms.predicates.HasHeaderKey"), Class::HasHeaderKey),
+    (connect_class!("transforms.predicates.RecordIsTombstone"), Class::RecordIsTombstone),
+    (connect_class!("transforms.predicates.TopicNameMatches"), Class::TopicNameMatches),
+];
 
 #[derive(Clone)]
 pub enum Predicate {
@@ -20,20 +33,20 @@ pub enum Predicate {
 
 impl Predicate {
     pub fn read(config: &Config, problems: &mut Problems) -> Option<Self> {
-        let (predicate, key) = match classes::chosen(config, &TYPE, PREDICATE, problems)? {
-            "HasHeaderKey" => (config.string(&NAME).map(Self::HasHeaderKey), Some(&NAME)),
-            "TopicNameMatches" => {
+        let (predicate, key) = match classes::chosen(config, &TYPE, CLASSES, problems)? {
+            Class::HasHeaderKey => (config.string(&NAME).map(Self::HasHeaderKey), Some(&NAME)),
+            Class::TopicNameMatches => {
                 let pattern = parsed(config, &PATTERN, JAVA_PATTERN, problems, Pattern::new);
                 (pattern.map(Box::new).map(Self::TopicNameMatches), Some(&PATTERN))
             }
-            _ => (Some(Self::RecordIsTombstone), None),
+            Class::RecordIsTombstone => (Some(Self::RecordIsTombstone), None),
         };
         let keys: Vec<_> = key.into_iter().chain([&TYPE, &PLUGIN_VERSION]).collect();
         config::check(config, &keys, problems);
         predicate
     }
 
-    pub fn test(&self, record: &SourceRecord) -> Result<bool, Unfit> {
+    pub fn test(&self, record: &SourceRecord) -> Result<bool, EncodeError> {
         match self {
             Self::HasHeaderKey(name) => Ok(record.headers.iter().any(|(own, _)| own == name)),
             Self::RecordIsTombstone => Ok(record.value.is_null()),

@@ -4,11 +4,11 @@ use offtake_core::config::{Config, Key, Problems};
 use offtake_java::{DateFormat, Pattern, Replacement};
 
 use super::{JAVA_DATE, JAVA_PATTERN, Settings, Transform, parsed, text_or_blank};
-use crate::Unfit;
+use crate::EncodeError;
 use crate::data::{Side, SourceRecord};
 
 /// Whether the name is legal is the broker's to say, but these two cannot even be sent.
-fn route(topic: String, record: &mut SourceRecord) -> Result<(), Unfit> {
+fn route(topic: String, record: &mut SourceRecord) -> Result<(), EncodeError> {
     if topic.is_empty() || topic.contains('\0') {
         return Err(format!("{topic:?} cannot be a topic's name"));
     }
@@ -35,7 +35,7 @@ impl Settings for RegexRouter {
 }
 
 impl Transform for RegexRouter {
-    fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, _: Side) -> Result<(), Unfit> {
+    fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, _: Side) -> Result<(), EncodeError> {
         if self.0.matches(&record.topic)? {
             return route(self.0.replace_first(&record.topic, &self.1)?, record);
         }
@@ -65,7 +65,7 @@ impl Settings for TimestampRouter {
 }
 
 impl Transform for TimestampRouter {
-    fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, _: Side) -> Result<(), Unfit> {
+    fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, _: Side) -> Result<(), EncodeError> {
         let time = record.timestamp.and_then(|millis| self.time.format(millis));
         let time = time.ok_or("the record has no usable timestamp")?;
         route(self.topic.replace("${topic}", &record.topic).replace("${timestamp}", &time), record)

@@ -4,7 +4,7 @@ use offtake_core::config::{Config, Key, Problems};
 use offtake_java::{DAY, DateFormat};
 
 use super::{JAVA_DATE, Settings, Transform, parsed};
-use crate::Unfit;
+use crate::EncodeError;
 use crate::data::{DATE, Datum, Side, SourceRecord, TIME, TIMESTAMP, Type, Value};
 
 const FIELD: Key = Key::text("field", "The field to convert; without one, the whole key or value.");
@@ -50,7 +50,7 @@ impl Settings for TimestampConverter {
 }
 
 impl Transform for TimestampConverter {
-    fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, side: Side) -> Result<(), Unfit> {
+    fn apply<'a>(&'a self, record: &mut SourceRecord<'a>, side: Side) -> Result<(), EncodeError> {
         let whole = record.side(side);
         let datum = match &self.field {
             Some(name) => whole.fields()?.iter_mut().find(|(own, _)| own == name).map(|(_, f)| f),
@@ -64,7 +64,7 @@ impl Transform for TimestampConverter {
 }
 
 impl TimestampConverter {
-    fn instant_of(&self, datum: &Datum) -> Result<Option<i64>, Unfit> {
+    fn instant_of(&self, datum: &Datum) -> Result<Option<i64>, EncodeError> {
         let is_time = matches!(datum.name, Some(TIMESTAMP | DATE | TIME));
         Ok(Some(match (&datum.value, is_time) {
             (Value::Null, _) if is_time || matches!(datum.kind, Type::String | Type::Int64) => {
@@ -82,7 +82,7 @@ impl TimestampConverter {
         }))
     }
 
-    fn write(&self, millis: Option<i64>) -> Result<Datum<'static>, Unfit> {
+    fn write(&self, millis: Option<i64>) -> Result<Datum<'static>, EncodeError> {
         Ok(match self.target {
             "string" => {
                 let text = |millis| {

@@ -1,5 +1,6 @@
 mod converters;
 mod modes;
+mod rows;
 mod sample;
 
 use offtake_core::{Messages, Record};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use offtake_core::config::Problems;
 use offtake_core::shape::{Part, Shape, StructShape};
 use offtake_core::{Medium, Partition, Position, Record};
-use offtake_format::{Encoder, Target};
+use offtake_format::{Encoder, OutputSpec};
 
 pub const TOPIC: &str = "orders";
 
@@ -55,7 +55,7 @@ pub fn encoder(
     let encoder = offtake_format::plan(
         &config,
         &worker,
-        Target { shape, medium, topic: TOPIC },
+        OutputSpec { shape, medium, topic: TOPIC },
         &mut problems,
     );
     encoder.filter(|_| !problems.has_errors()).ok_or_else(|| problems.to_string())

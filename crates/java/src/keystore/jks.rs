@@ -10,13 +10,13 @@ const DIGEST: usize = 20;
 const KEY_ENTRY: usize = 1;
 const CERTIFICATE_ENTRY: usize = 2;
 
-pub struct Entry<'a> {
+pub struct StoreEntry<'a> {
     pub sealed_key: Option<&'a [u8]>,
     pub certificates: Vec<&'a [u8]>,
 }
 
 /// The password guards only against change, so without one nothing is checked.
-pub fn read<'a>(file: &'a [u8], password: Option<&str>) -> Result<Vec<Entry<'a>>, String> {
+pub fn read<'a>(file: &'a [u8], password: Option<&str>) -> Result<Vec<StoreEntry<'a>>, String> {
     let cut_short = "is a damaged JKS file";
     let (body, digest) = file.split_last_chunk::<DIGEST>().ok_or(cut_short)?;
     let signed = |password| sha1(&[&utf16(password)[..], b"Mighty Aphrodite", body].concat());
@@ -26,7 +26,7 @@ pub fn read<'a>(file: &'a [u8], password: Option<&str>) -> Result<Vec<Entry<'a>>
     Ok(entries(&mut Reader(body)).ok_or(cut_short)?)
 }
 
-fn entries<'a>(input: &mut Reader<'a>) -> Option<Vec<Entry<'a>>> {
+fn entries<'a>(input: &mut Reader<'a>) -> Option<Vec<StoreEntry<'a>>> {
     input.take(MAGIC.len())?;
     let names_types = input.number(4)? == 2;
     let certificate = |input: &mut Reader<'a>| {
@@ -45,7 +45,7 @@ fn entries<'a>(input: &mut Reader<'a>) -> Option<Vec<Entry<'a>>> {
             _ => return None,
         };
         let certificates = (0..count).map(|_| certificate(input)).collect::<Option<_>>()?;
-        entries.push(Entry { sealed_key, certificates });
+        entries.push(StoreEntry { sealed_key, certificates });
     }
     Some(entries)
 }

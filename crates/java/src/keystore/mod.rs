@@ -71,10 +71,11 @@ impl Store {
         if let Ok(archive) = Pkcs12::from_der(bytes) {
             return Self::from_pkcs12(&archive, passwords);
         }
-        match text::decode(bytes) {
-            Ok(pem) if pem.contains("-----BEGIN ") => Self::from_pem(&pem, passwords, purpose),
-            _ => Err("is not PEM, PKCS12 or JKS; convert it with keytool -importkeystore".into()),
+        let pem = text::decode_pem(bytes);
+        if !pem.contains("-----BEGIN ") {
+            return Err("is not PEM, PKCS12 or JKS; convert it with keytool -importkeystore".into());
         }
+        Self::from_pem(&pem, passwords, purpose)
     }
 
     fn from_jks(bytes: &[u8], passwords: Passwords, purpose: Use) -> Result<Self, String> {

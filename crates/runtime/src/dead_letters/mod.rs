@@ -1,21 +1,20 @@
 //! Keeps the records that are skipped, and delivers them again.
 
-mod keeper;
 mod letter;
 mod pieces;
 mod replay;
+mod writer;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use offtake_core::config::{Config, Key, NAME, Problems, TOPIC};
-use offtake_core::{BadRecords, DestinationPlan, Monitor};
+use offtake_core::config::{Config, EXACTLY_ONCE, Key, NAME, Problems, TOPIC};
+use offtake_core::{BadRecords, DestinationPlan, DestinationPlugin, Result, TaskMetrics, blocking};
 
-use self::keeper::Keeper;
 pub use self::letter::{Letter, read_file};
-pub use self::pieces::Assembler;
 pub use self::replay::{REPLAY_SUFFIX, pending, replay_plan};
-use crate::{Planner, keys};
+use self::writer::DeadLetterWriter;
+use crate::keys;
 
 const TO_TOPIC: Key = Key::text(
     "errors.deadletterqueue.topic.name",
@@ -46,20 +45,16 @@ const KAFKA_CLIENT_KEYS: [&str; 3] =
 
 /// Where a connector's dead letters are.
 #[derive(Clone)]
-pub enum Place {
+enum Location {
     File(PathBuf),
-    /// With the connector's and the worker's config for a client that reaches it.
-    Topic {
-        name: String,
-        config: Config,
-        worker: Config,
-    },
+    Topic(String),
 }
 
+/// Where a connector keeps its dead letters.
 #[derive(Clone)]
-struct Queue {
+pub struct Queue {
     connector: String,
-    place: Place,
+    place: Location,
     destination: Arc<dyn DestinationPlan>,
     /// Set while replaying, to tell a record that is still bad from a repeat of its old letter.
     replay: Option<String>,
@@ -73,40 +68,57 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub fn plan(planner: &Planner, config: &Config, problems: &mut Problems) -> Self {
+    pub fn plan(
+        destinations: &[DestinationPlugin],
+        worker: &Config,
+        config: &Config,
+        problems: &mut Problems,
+    ) -> Self {
         let tolerated = config.choice(&keys::TOLERANCE) == "all";
-        Self { tolerated, queue: Queue::plan(planner, config, tolerated, problems) }
+        Self { tolerated, queue: Queue::plan(destinations, worker, config, tolerated, problems) }
     }
 
-    pub fn place(&self) -> Option<&Place> {
-        self.queue.as_ref().map(|queue| &queue.place)
+    pub fn queue(&self) -> Option<&Queue> {
+        self.queue.as_ref()
     }
 
     /// For one run of one task.
-    pub fn apply(&self, _connector: &str, task_id: u32, monitor: &Arc<Monitor>) -> BadRecords {
+    pub fn apply(&self, task_id: u32, monitor: &Arc<TaskMetrics>) -> BadRecords {
         match self.queue.clone().filter(|_| self.tolerated) {
-            Some(queue) => {
-                BadRecords::kept_in(Arc::new(Keeper::new(queue, task_id, monitor)), monitor.clone())
-            }
+            Some(queue) => BadRecords::kept_in(
+                Arc::new(DeadLetterWriter::new(queue, task_id, monitor)),
+                monitor.clone(),
+            ),
             None => self.without_letters(monitor),
         }
     }
 
     /// For a run that commits nothing, and so skips nothing for good.
-    pub(crate) fn without_letters(&self, monitor: &Arc<Monitor>) -> BadRecords {
+    pub(crate) fn without_letters(&self, monitor: &Arc<TaskMetrics>) -> BadRecords {
         BadRecords::new(self.tolerated, monitor.clone())
     }
 }
 
 impl Queue {
+    /// Every connector's letters in this place.
+    pub async fn read(&self) -> Result<Vec<Letter>> {
+        let Self { place, destination, .. } = self.clone();
+        blocking(move || match place {
+            Location::File(path) => read_file(&path),
+            Location::Topic(topic) => pieces::read(&*destination, &topic),
+        })
+        .await
+    }
+
     /// Letters are written by the ordinary file and Kafka destinations.
     fn plan(
-        planner: &Planner,
+        destinations: &[DestinationPlugin],
+        worker: &Config,
         config: &Config,
         tolerated: bool,
         problems: &mut Problems,
     ) -> Option<Self> {
-        let (mut own, mut worker) = (Config::default(), planner.worker.clone());
+        let (mut own, mut worker) = (Config::default(), worker.clone());
         let (key, plugin, place, target) = match (config.text(&TO_TOPIC), config.text(&TO_FILE)) {
             (None, None) => return None,
             (Some(_), Some(_)) => {
@@ -116,7 +128,7 @@ impl Queue {
             }
             (None, Some(path)) => {
                 own.set(FILE_PATH, path);
-                (TO_FILE, "file", Place::File(path.into()), FILE_PATH)
+                (TO_FILE, "file", Location::File(path.into()), FILE_PATH)
             }
             (Some(topic), None) => {
                 own = config.clone();
@@ -127,13 +139,8 @@ impl Queue {
                 }
                 own.set(TOPIC.name, topic);
                 // A letter is kept outside the connector's transactions, ahead of their commits.
-                worker.remove("exactly.once.source.support");
-                let place = Place::Topic {
-                    name: topic.into(),
-                    config: own.clone(),
-                    worker: worker.clone(),
-                };
-                (TO_TOPIC, "kafka", place, TOPIC.name)
+                worker.remove(EXACTLY_ONCE.name);
+                (TO_TOPIC, "kafka", Location::Topic(topic.into()), TOPIC.name)
             }
         };
         let absolute = |config: &Config| std::path::absolute(config.get(target)?).ok();
@@ -143,8 +150,7 @@ impl Queue {
         if !tolerated {
             problems.warn(key.name, "gets no new dead letters unless errors.tolerance=all");
         }
-        let Some(plugin) = planner.plugins.destinations.iter().find(|found| found.name == plugin)
-        else {
+        let Some(plugin) = destinations.iter().find(|found| found.name == plugin) else {
             problems.error(key.name, format!("needs the {plugin} destination"));
             return None;
         };

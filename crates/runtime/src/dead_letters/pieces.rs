@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use bytes::Bytes;
-use offtake_core::{Message, Messages};
+use offtake_core::{DestinationPlan, Error, Message, Messages, Result, StoredMessage};
 
 use super::Letter;
 
@@ -41,11 +41,22 @@ pub fn write(letter: &Letter, piece_size: usize, out: &mut Messages) {
     }
 }
 
+/// Blocks until it has read the topic to its end.
+pub fn read(destination: &dyn DestinationPlan, topic: &str) -> Result<Vec<Letter>> {
+    let mut assembler = Assembler::default();
+    destination.read_back(&mut |message| {
+        assembler.add(&message).map_err(|fault| {
+            Error::fatal(format!("the letter at offset {} of {topic} {fault}", message.offset))
+        })
+    })?;
+    Ok(assembler.letters)
+}
+
 /// Puts letters together again. One that lacks a piece was not finished, and let no offset pass.
 #[derive(Default)]
-pub struct Assembler {
+struct Assembler {
     unfinished: HashMap<String, (Option<Letter>, Pieces)>,
-    pub letters: Vec<Letter>,
+    letters: Vec<Letter>,
 }
 
 /// Parts of a payload, by number.
@@ -53,11 +64,10 @@ type Pieces = BTreeMap<usize, Vec<u8>>;
 
 impl Assembler {
     /// Takes the topic's messages in order. Those of other writers are passed over.
-    pub fn add<'a>(
-        &mut self,
-        header: impl Fn(&str) -> Option<&'a [u8]>,
-        value: &[u8],
-    ) -> Result<(), String> {
+    fn add(&mut self, message: &StoredMessage) -> Result<(), String> {
+        let header = |wanted| {
+            message.headers.iter().find(|(name, _)| *name == wanted).map(|(_, value)| *value)
+        };
         let Some(label) = header(PIECE) else {
             return Ok(());
         };
@@ -66,7 +76,7 @@ impl Assembler {
         if let Some(json) = header(LETTER) {
             *letter = Some(Letter::parse(json)?);
         }
-        pieces.insert(number, value.to_vec());
+        pieces.insert(number, message.value.to_vec());
         if pieces.len() == count
             && let Some((Some(mut letter), pieces)) = self.unfinished.remove(id)
         {

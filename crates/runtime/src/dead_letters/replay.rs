@@ -6,8 +6,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use offtake_core::shape::Shape;
 use offtake_core::{
-    Batch, Checkpoint, Fields, Offsets, Outlet, Record, Rejected, Result, Source, SourceContext,
-    SourcePlan,
+    Batch, BatchSender, Checkpoint, Fields, Offsets, Record, Rejected, Result, Resumption, Source,
+    SourceContext, SourcePlan,
 };
 
 use super::letter::{Letter, new_id};
@@ -56,6 +56,10 @@ impl SourcePlan for Replay {
         self.of.shape()
     }
 
+    fn resumption(&self) -> Resumption {
+        Resumption::FromOffset
+    }
+
     fn check_offset(&self, _: Option<&Fields>, _: Option<&Fields>) -> Result<(), String> {
         Err("a replay's offsets cannot be set".into())
     }
@@ -74,7 +78,7 @@ struct Letters {
 
 #[async_trait]
 impl Source for Letters {
-    async fn read(&mut self, outlet: Outlet) -> Result<()> {
+    async fn read(&mut self, sender: BatchSender) -> Result<()> {
         for letter in &self.letters {
             let (partition, record) = (letter.partition()?, letter.record());
             let checkpoint = Checkpoint {
@@ -95,8 +99,8 @@ impl Source for Letters {
                     Vec::new()
                 }
             };
-            let permit = outlet.budget.reserve(records.iter().map(Record::weight).sum()).await;
-            outlet.send(Batch { records, permit, ..Batch::empty(Arc::new(partition), checkpoint) });
+            let permit = sender.budget.reserve(records.iter().map(Record::weight).sum()).await;
+            sender.send(Batch { records, permit, ..Batch::empty(Arc::new(partition), checkpoint) });
         }
         Ok(())
     }

@@ -6,14 +6,15 @@ use std::time::Duration;
 use offtake_core::cluster::{Event, Request, Restart, Target, View};
 use offtake_core::config::{Config, Problems};
 use offtake_core::{Error, lock};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use super::{BUSY_TICK, Herder};
+use super::Herder;
+use crate::{ConnectorPlan, Origin};
 
 /// How long a command waits to see its effect, so that a status asked for next already shows it.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub type Verdict<T = ()> = Result<T, Refusal>;
+pub type CommandResult<T = ()> = Result<T, Refusal>;
 
 pub enum Refusal {
     NotFound(String),
@@ -29,10 +30,42 @@ impl From<Error> for Refusal {
     }
 }
 
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::NotFound(text) | Refusal::Exists(text) | Refusal::BadRequest(text) => {
+                Self::fatal(text)
+            }
+            Refusal::Invalid(problems) => Self::fatal(problems),
+            Refusal::Failed(error) => error,
+        }
+    }
+}
+
 impl Herder {
-    pub async fn create(&self, name: &str, config: Config, target: Option<Target>) -> Verdict {
-        self.command(|view| {
-            self.check(&config)?;
+    /// Plans a config that is not stored. The plan is `None` if any problem is an error.
+    pub async fn validate(
+        &self,
+        config: &Config,
+        origin: Origin,
+    ) -> CommandResult<(Option<ConnectorPlan>, Problems)> {
+        let (planner, config) = (self.setup.planner.clone(), config.clone());
+        let planning = move || {
+            let mut problems = Problems::default();
+            Ok((planner.plan(&config, origin, &mut problems), problems))
+        };
+        Ok(offtake_core::blocking(planning).await?)
+    }
+
+    pub async fn create(
+        &self,
+        name: &str,
+        config: Config,
+        origin: Origin,
+        target: Option<Target>,
+    ) -> CommandResult {
+        self.check(&config, origin).await?;
+        self.command(name, origin, |view| {
             if view.connectors.contains_key(name) {
                 return Err(Refusal::Exists(format!("Connector {name} already exists")));
             }
@@ -43,27 +76,38 @@ impl Herder {
     }
 
     /// Stores what `edit` makes of the present config, if there is one. `true` if there was none.
-    pub async fn configure(
+    /// An unchanged config writes nothing and restarts nothing.
+    pub async fn put_config(
         &self,
         name: &str,
-        edit: impl FnOnce(Option<Config>) -> Verdict<Config> + Send,
-    ) -> Verdict<bool> {
-        let mut is_new = false;
-        self.command(|view| {
-            let present = view.connectors.get(name).map(|connector| &connector.config);
-            is_new = present.is_none();
-            let config = edit(present.cloned())?;
-            self.check(&config)?;
-            Ok(Vec::from_iter(
-                (present != Some(&config)).then(|| Event::Config(name.to_owned(), Some(config))),
-            ))
-        })
-        .await?;
-        Ok(is_new)
+        origin: Origin,
+        edit: impl Fn(Option<Config>) -> CommandResult<Config> + Send + Sync,
+    ) -> CommandResult<bool> {
+        let config_in = |view: &View| view.connectors.get(name).map(|found| found.config.clone());
+        // The check is slow and holds no lock, so it is repeated if another edit came in between.
+        // Workers share no lock, so of two edits on two workers at once, the later in the log wins.
+        loop {
+            self.cluster().catch_up().await?;
+            let present = config_in(&self.view().borrow());
+            let config = edit(present.clone())?;
+            self.check(&config, origin).await?;
+            let mut is_overtaken = false;
+            self.command(name, origin, |view| {
+                is_overtaken = config_in(view) != present;
+                if is_overtaken || present.as_ref() == Some(&config) {
+                    return Ok(Vec::new());
+                }
+                Ok(vec![Event::Config(name.to_owned(), Some(config))])
+            })
+            .await?;
+            if !is_overtaken {
+                return Ok(present.is_none());
+            }
+        }
     }
 
     /// Its offsets stay.
-    pub async fn delete(&self, name: &str) -> Verdict {
+    pub async fn delete(&self, name: &str) -> CommandResult {
         self.command_on(name, |view| {
             let gone = [Event::Config(name.to_owned(), None), Event::Target(name.to_owned(), None)];
             gone.into_iter().chain(forget_topics(view, name)).collect()
@@ -71,22 +115,22 @@ impl Herder {
         .await
     }
 
-    pub async fn set_target(&self, name: &str, target: Target) -> Verdict {
+    pub async fn set_target(&self, name: &str, target: Target) -> CommandResult {
         self.command_on(name, |_| vec![Event::Target(name.to_owned(), Some(target))]).await
     }
 
-    pub async fn restart(&self, name: &str, tasks: Restart) -> Verdict {
+    pub async fn restart(&self, name: &str, tasks: Restart) -> CommandResult {
         self.command_on(name, |_| {
             vec![Event::Request(Request::Restart { connector: name.to_owned(), tasks })]
         })
         .await
     }
 
-    pub async fn reset_topics(&self, name: &str) -> Verdict {
-        self.command(|view| Ok(forget_topics(view, name).collect())).await
+    pub async fn reset_topics(&self, name: &str) -> CommandResult {
+        self.command(name, Origin::Rest, |view| Ok(forget_topics(view, name).collect())).await
     }
 
-    /// The view with everything written so far, this worker's own news included.
+    /// The view with everything written so far, this worker's own statuses included.
     pub async fn current_view(&self) -> View {
         // A worker that cannot reach Kafka still answers with what it last knew.
         let _ = timeout(SETTLE_TIMEOUT, async {
@@ -98,23 +142,22 @@ impl Herder {
 
     /// How many tasks the connector has.
     pub fn task_count(&self, name: &str, view: &View) -> u32 {
-        lock(&self.hosting).task_count(name, view)
+        lock(&self.hosting).task_count(&self.setup, name, view)
     }
 
-    fn check(&self, config: &Config) -> Verdict {
-        let mut problems = Problems::default();
-        self.planner()
-            .plan_confined(config, &mut problems)
-            .map(drop)
-            .ok_or(Refusal::Invalid(problems))
+    async fn check(&self, config: &Config, origin: Origin) -> CommandResult {
+        match self.validate(config, origin).await? {
+            (Some(_), _) => Ok(()),
+            (None, problems) => Err(Refusal::Invalid(problems)),
+        }
     }
 
     async fn command_on(
         &self,
         name: &str,
         events: impl FnOnce(&View) -> Vec<Event> + Send,
-    ) -> Verdict {
-        self.command(|view| {
+    ) -> CommandResult {
+        self.command(name, Origin::Rest, |view| {
             if view.connectors.contains_key(name) {
                 Ok(events(view))
             } else {
@@ -124,20 +167,23 @@ impl Herder {
         .await
     }
 
-    async fn command(&self, decide: impl FnOnce(&View) -> Verdict<Vec<Event>> + Send) -> Verdict {
+    /// `origin` is that of any config among the events.
+    async fn command(
+        &self,
+        name: &str,
+        origin: Origin,
+        decide: impl FnOnce(&View) -> CommandResult<Vec<Event>> + Send,
+    ) -> CommandResult {
         {
             let _commanding = self.commanding.lock().await;
             self.cluster().catch_up().await?;
             let events = decide(&self.view().borrow())?;
-            self.cluster().append(events).await?;
-        }
-        let settle = async {
-            while self.reconcile() {
-                sleep(BUSY_TICK).await;
+            match origin {
+                Origin::Local => self.cluster().append_trusted(events).await?,
+                Origin::Rest => self.cluster().append(events).await?,
             }
-            self.refresh().await;
-        };
-        let _ = timeout(SETTLE_TIMEOUT, settle).await;
+        }
+        let _ = timeout(SETTLE_TIMEOUT, self.settled(name)).await;
         Ok(())
     }
 }

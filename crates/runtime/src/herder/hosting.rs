@@ -1,133 +1,174 @@
 //! Starts and stops this worker's tasks to match a view. Nothing here waits.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::time::Duration;
 
-use offtake_core::cluster::{Connector, Request, Restart, Target, View};
-use offtake_core::config::{Problems, Severity};
-use offtake_core::{Error, OffsetStore, Result};
+use offtake_core::Result;
+use offtake_core::cluster::{Request, Restart, Target, View};
 
-use super::{Setup, Tenure};
-use crate::{ConnectorPlan, Task, TaskOptions, TaskState};
-
-/// A connector's plan on this worker, with the store of its offsets.
-#[derive(Clone)]
-pub struct Runnable {
-    pub plan: Arc<ConnectorPlan>,
-    pub store: Arc<dyn OffsetStore>,
-}
-
-pub struct Planned {
-    pub revision: u64,
-    pub runnable: Result<Runnable>,
-}
+use super::Setup;
+use super::planning::{Planned, Runnable};
+use crate::ownership::Ownership;
+use crate::{Task, TaskOptions, TaskState, keys};
 
 pub struct Hosted {
     pub task: Task,
     pub revision: u64,
-    pub is_leaving: bool,
+    pub is_stopping: bool,
 }
 
 pub struct Hosting {
     /// Every connector of the cluster, since any worker may come to lead.
     pub plans: BTreeMap<String, Planned>,
     pub tasks: BTreeMap<(String, u32), Hosted>,
+    /// The connectors whose next tasks end when they have caught up, though the others' do not.
+    pub until_idle: BTreeMap<String, Duration>,
     last_request: u64,
 }
 
 impl Hosting {
     pub fn new(last_request: u64) -> Self {
-        Self { plans: BTreeMap::new(), tasks: BTreeMap::new(), last_request }
+        let (plans, tasks, until_idle) = Default::default();
+        Self { plans, tasks, until_idle, last_request }
     }
 
     pub fn tasks(&self) -> impl Iterator<Item = (&str, &Task)> {
         self.tasks.iter().map(|((connector, _), hosted)| (connector.as_str(), &hosted.task))
     }
 
-    pub fn is_draining(&self) -> bool {
-        self.tasks.values().any(|hosted| hosted.is_leaving)
+    fn tasks_of(&self, name: &str) -> impl Iterator<Item = &Hosted> + use<'_> {
+        let ids = (name.to_owned(), 0)..=(name.to_owned(), u32::MAX);
+        self.tasks.range(ids).map(|(_, hosted)| hosted)
+    }
+
+    /// `None` while it is being planned.
+    pub fn runnable(&self, name: &str) -> Option<&Result<Runnable>> {
+        self.plans.get(name)?.runnable.get()
+    }
+
+    /// Whether the connector is being planned, or has a task on its way out.
+    pub fn is_changing(&self, name: &str) -> bool {
+        self.plans.get(name).is_some_and(|planned| planned.runnable.get().is_none())
+            || self.tasks_of(name).any(|hosted| hosted.is_stopping)
+    }
+
+    pub fn is_any_changing(&self) -> bool {
+        self.plans.values().any(|planned| planned.runnable.get().is_none())
+            || self.tasks.values().any(|hosted| hosted.is_stopping)
     }
 
     /// How many tasks the connector should have in the whole cluster.
-    pub fn task_count(&self, connector: &str, view: &View) -> u32 {
-        let runnable = self.plans.get(connector).and_then(|planned| planned.runnable.as_ref().ok());
-        runnable
-            .filter(|_| view.target(connector) != Target::Stopped)
-            .map_or(0, |runnable| runnable.plan.task_count)
+    pub fn task_count(&self, setup: &Setup, name: &str, view: &View) -> u32 {
+        let Some(connector) = view.connectors.get(name) else { return 0 };
+        let config = &connector.config;
+        let class = config.text(&keys::CLASS).unwrap_or_default();
+        match self.runnable(name) {
+            _ if view.target(name) == Target::Stopped => 0,
+            Some(Ok(runnable)) => runnable.plan.task_count,
+            // What this machine lacks, such as a secret's file, the others may have.
+            Some(Err(_))
+                if view.members.len() > 1 && setup.planner.plugins.source(class).is_some() =>
+            {
+                config.int(&keys::TASKS)
+            }
+            Some(Err(_)) => 0,
+            None => view.assignment.get(name).map_or(0, |owners| owners.len() as u32),
+        }
     }
 
     pub fn reconcile(&mut self, setup: &Setup, view: &View, is_closing: bool) {
         self.serve_requests(view);
-        self.plans.retain(|name, planned| {
-            view.connectors
-                .get(name)
-                .is_some_and(|connector| connector.revision == planned.revision)
-        });
-        for (name, connector) in &view.connectors {
-            if !self.plans.contains_key(name) {
-                let runnable = plan(setup, name, connector).inspect_err(|error| {
-                    tracing::error!(connector = name, "cannot start: {error}")
-                });
-                self.plans.insert(name.clone(), Planned { revision: connector.revision, runnable });
-            }
-        }
+        let is_current = |name: &str, revision| {
+            view.connectors.get(name).is_some_and(|connector| connector.revision == revision)
+        };
         let is_wanted = |name: &str, id| {
             !is_closing
                 && view.owner(name, id) == Some(&setup.cluster.me().id)
                 && view.target(name) != Target::Stopped
         };
+
+        self.plans.retain(|name, planned| {
+            // As in Connect, a stopped connector reads its secrets anew when it is resumed.
+            let is_stopped = view.target(name) == Target::Stopped;
+            let is_resumed = std::mem::replace(&mut planned.was_stopped, is_stopped) && !is_stopped;
+            is_current(name, planned.revision) && !is_resumed
+        });
+        for (name, connector) in &view.connectors {
+            if !self.plans.contains_key(name) {
+                let planned = Planned::begin(setup, name, connector, view.target(name));
+                self.plans.insert(name.clone(), planned);
+            }
+        }
+
         self.tasks.retain(|(name, id), hosted| {
-            let is_current = view
-                .connectors
-                .get(name)
-                .is_some_and(|connector| connector.revision == hosted.revision);
-            hosted.is_leaving |= !is_current || !is_wanted(name, *id);
+            hosted.is_stopping |= !is_current(name, hosted.revision) || !is_wanted(name, *id);
             hosted.task.set_paused(view.target(name) == Target::Paused);
-            if hosted.is_leaving {
+            if hosted.is_stopping {
                 drop(hosted.task.stop());
             }
-            !(hosted.is_leaving && hosted.task.state().has_ended())
+            !(hosted.is_stopping && hosted.task.state().has_ended())
         });
-        for (name, planned) in &self.plans {
-            let Ok(runnable) = &planned.runnable else { continue };
+
+        for (name, connector) in &view.connectors {
+            let Some(Ok(runnable)) = self.runnable(name).cloned() else { continue };
+            let revision = connector.revision;
             // Partitions may change tasks with the config, so all of the old ones go first.
-            let mut own = self.tasks.range((name.clone(), 0)..=(name.clone(), u32::MAX));
-            if own.any(|(_, hosted)| hosted.revision != planned.revision) {
+            if self.tasks_of(name).any(|hosted| hosted.revision != revision) {
                 continue;
             }
             for id in (0..runnable.plan.task_count).filter(|id| is_wanted(name, *id)) {
-                self.tasks.entry((name.clone(), id)).or_insert_with(|| {
-                    let tenure = Tenure::new(setup, runnable.plan.clone(), id, planned.revision);
-                    let options =
-                        TaskOptions { store: runnable.store.clone(), ..setup.options.clone() };
-                    let task = Task::spawn_under(
-                        Some(tenure),
-                        runnable.plan.clone(),
-                        id,
-                        options,
-                        view.target(name) == Target::Paused,
-                    );
-                    Hosted { task, revision: planned.revision, is_leaving: false }
-                });
+                if !self.tasks.contains_key(&(name.clone(), id)) {
+                    let is_paused = view.target(name) == Target::Paused;
+                    self.start_task(setup, (name.clone(), id), revision, &runnable, is_paused);
+                }
             }
         }
     }
 
-    /// How a bounded run has ended, if it has.
-    pub fn outcome(&self, view: &View) -> Option<Result<()>> {
-        let mut is_done = true;
-        for name in view.connectors.keys().filter(|name| view.target(name) == Target::Started) {
-            if let Err(error) = &self.plans.get(name)?.runnable {
-                return Some(Err(error.clone()));
-            }
-            for id in 0..self.task_count(name, view) {
-                match self.tasks.get(&(name.clone(), id)).map(|hosted| hosted.task.state()) {
-                    Some(TaskState::Failed(error)) => return Some(Err(error)),
-                    state => is_done &= matches!(state, Some(TaskState::CaughtUp)),
-                }
+    fn start_task(
+        &mut self,
+        setup: &Setup,
+        key: (String, u32),
+        revision: u64,
+        Runnable { plan, store }: &Runnable,
+        is_paused: bool,
+    ) {
+        let until_idle = self.until_idle.get(&key.0).copied().or(setup.options.until_idle);
+        let options = TaskOptions { until_idle, ..setup.options.clone() };
+        let ownership = Ownership::new(
+            &setup.cluster,
+            key.clone(),
+            revision,
+            plan.clone(),
+            options.clone(),
+            setup.has_peers,
+        );
+        let task = Task::spawn_under(
+            Some(ownership),
+            plan.clone(),
+            key.1,
+            store.clone(),
+            options,
+            is_paused,
+        );
+        self.tasks.insert(key, Hosted { task, revision, is_stopping: false });
+    }
+
+    /// `Ok` once every task of the connector has caught up, and `Err` as soon as one has failed.
+    pub fn outcome(&self, name: &str) -> Option<Result<()>> {
+        let task_count = match self.runnable(name)? {
+            Ok(runnable) => runnable.plan.task_count,
+            Err(error) => return Some(Err(error.clone())),
+        };
+        let mut caught_up = 0;
+        for hosted in self.tasks_of(name).filter(|hosted| !hosted.is_stopping) {
+            match hosted.task.state() {
+                TaskState::Failed(error) => return Some(Err(error)),
+                TaskState::CaughtUp => caught_up += 1,
+                TaskState::Running | TaskState::Paused | TaskState::Stopped => {}
             }
         }
-        is_done.then_some(Ok(()))
+        (caught_up == task_count).then_some(Ok(()))
     }
 
     fn serve_requests(&mut self, view: &View) {
@@ -139,7 +180,7 @@ impl Hosting {
             for ((_, id), hosted) in
                 self.tasks.iter_mut().filter(|((name, _), _)| name == connector)
             {
-                hosted.is_leaving |= match tasks {
+                hosted.is_stopping |= match tasks {
                     Restart::NoTasks => false,
                     Restart::FailedTasks => matches!(hosted.task.state(), TaskState::Failed(_)),
                     Restart::AllTasks => true,
@@ -148,23 +189,4 @@ impl Hosting {
             }
         }
     }
-}
-
-fn plan(setup: &Setup, name: &str, connector: &Connector) -> Result<Runnable> {
-    let mut problems = Problems::default();
-    let plan = if setup.trusted.contains(&(name.to_owned(), connector.revision)) {
-        setup.planner.plan(&connector.config, &mut problems)
-    } else {
-        let plan = setup.planner.plan_confined(&connector.config, &mut problems);
-        for warning in problems.iter().filter(|problem| problem.severity == Severity::Warning) {
-            tracing::warn!(connector = name, "{warning}");
-        }
-        plan
-    };
-    let plan = Arc::new(plan.ok_or_else(|| Error::fatal(&problems))?);
-    let store = match plan.destination.own_store() {
-        Some(store) => store,
-        None => setup.stores.for_connector(&plan.config)?,
-    };
-    Ok(Runnable { plan, store })
 }

@@ -4,49 +4,38 @@ mod balance;
 mod commands;
 mod hosting;
 mod offsets;
+mod planning;
 mod reporting;
-mod tenure;
+mod setup;
+#[cfg(test)]
+mod tests;
 
-use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::future::join_all;
-use offtake_core::cluster::{Cluster, OffsetStores, View};
+use offtake_core::cluster::{Cluster, Target, View};
 use offtake_core::{Result, lock};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-pub use self::commands::{Refusal, Verdict};
+pub use self::commands::{CommandResult, Refusal};
 use self::hosting::Hosting;
-pub(crate) use self::tenure::Tenure;
-use crate::{Planner, Task, TaskOptions};
+pub use self::setup::Setup;
+use crate::{Planner, Task};
 
 /// How often tasks are looked at when the cluster is quiet, and when one is about to change.
 const QUIET_TICK: Duration = Duration::from_millis(250);
 const BUSY_TICK: Duration = Duration::from_millis(10);
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// What a herder is made from.
-pub struct Setup {
-    pub planner: Planner,
-    pub cluster: Arc<dyn Cluster>,
-    pub stores: Arc<dyn OffsetStores>,
-    /// Its `store` is replaced for each connector.
-    pub options: TaskOptions,
-    /// The connectors whose configs came from the command line, by name and revision. Any other
-    /// config is confined to what the worker allows the REST API.
-    pub trusted: BTreeSet<(String, u64)>,
-    /// Whether other workers may take tasks over. A fenced task then asks again, instead of failing.
-    pub has_peers: bool,
-}
-
 pub struct Herder {
     setup: Setup,
     hosting: Mutex<Hosting>,
-    /// Held while a command decides and writes, and while statuses are written.
+    /// Held while a command decides and writes.
     commanding: tokio::sync::Mutex<()>,
+    /// Held while statuses are written.
     reporting: tokio::sync::Mutex<()>,
     closing: CancellationToken,
 }
@@ -62,7 +51,7 @@ impl Herder {
             closing: CancellationToken::new(),
         });
         // Two loops, so that tasks still stop while statuses cannot be written.
-        tokio::spawn(herder.clone().repeat(async |herder| _ = herder.reconcile()));
+        tokio::spawn(herder.clone().repeat(async |herder| herder.reconcile()));
         tokio::spawn(herder.clone().repeat(async |herder| herder.report().await));
         herder
     }
@@ -86,20 +75,55 @@ impl Herder {
 
     /// Resolves once the cluster has admitted this worker.
     pub async fn joined(&self) {
-        while !self.cluster().is_in_touch() {
+        while !self.cluster().has_session() {
             sleep(BUSY_TICK).await;
         }
+    }
+
+    /// With an idle timeout, the connector's next tasks end once they have caught up.
+    pub fn set_until_idle(&self, name: &str, idle_timeout: Option<Duration>) {
+        let until_idle = &mut lock(&self.hosting).until_idle;
+        match idle_timeout {
+            Some(idle_timeout) => until_idle.insert(name.to_owned(), idle_timeout),
+            None => until_idle.remove(name),
+        };
+    }
+
+    /// `Ok` once every task of the connector has caught up, and `Err` as soon as one has failed.
+    pub fn outcome(&self, name: &str) -> Option<Result<()>> {
+        self.reconcile();
+        lock(&self.hosting).outcome(name)
     }
 
     /// Resolves when every running connector has caught up, or as soon as one fails.
     pub async fn idle(&self) -> Result<()> {
         loop {
             self.refresh().await;
-            if let Some(outcome) = lock(&self.hosting).outcome(&self.view().borrow()) {
-                return outcome;
+            if self.have_all_caught_up()? {
+                return Ok(());
             }
             sleep(BUSY_TICK).await;
         }
+    }
+
+    fn have_all_caught_up(&self) -> Result<bool> {
+        let (hosting, view) = (lock(&self.hosting), self.view());
+        let view = view.borrow();
+        let mut have_caught_up = true;
+        for name in view.connectors.keys().filter(|name| view.target(name) == Target::Started) {
+            have_caught_up &= hosting.outcome(name).transpose()?.is_some();
+        }
+        Ok(have_caught_up)
+    }
+
+    /// Resolves once this worker has acted on the connector's present config and target.
+    pub async fn settled(&self, name: &str) {
+        self.reconcile();
+        while lock(&self.hosting).is_changing(name) {
+            sleep(BUSY_TICK).await;
+            self.reconcile();
+        }
+        self.refresh().await;
     }
 
     /// Drains every task, and then frees them for other workers.
@@ -112,11 +136,9 @@ impl Herder {
         drained
     }
 
-    /// Whether a task is still on its way out.
-    fn reconcile(&self) -> bool {
+    fn reconcile(&self) {
         let mut hosting = lock(&self.hosting);
         hosting.reconcile(&self.setup, &self.view().borrow(), self.closing.is_cancelled());
-        hosting.is_draining()
     }
 
     /// Acts on the view and reports the result now, rather than at the next tick.
@@ -135,7 +157,7 @@ impl Herder {
             let view = view.borrow();
             // Statuses must describe this very view, or a leader would undo a change that it has not acted on.
             hosting.reconcile(&self.setup, &view, self.closing.is_cancelled());
-            reporting::news(&hosting, &self.setup, &view, self.closing.is_cancelled())
+            reporting::events(&hosting, &self.setup, &view, self.closing.is_cancelled())
         };
         if !events.is_empty()
             && let Err(error) = self.setup.cluster.append(events).await
@@ -149,7 +171,7 @@ impl Herder {
         while !self.closing.is_cancelled() {
             view.mark_unchanged();
             act(self.clone()).await;
-            let tick = if lock(&self.hosting).is_draining() { BUSY_TICK } else { QUIET_TICK };
+            let tick = if lock(&self.hosting).is_any_changing() { BUSY_TICK } else { QUIET_TICK };
             let _ = timeout(tick, view.changed()).await;
         }
     }

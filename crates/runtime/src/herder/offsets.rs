@@ -4,33 +4,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use offtake_core::cluster::Target;
-use offtake_core::{Changes, Error, Fields, Offsets, lock};
+use offtake_core::{Changes, Error, Fields, Offsets, Resumption, Seek, lock};
 use tokio::time::timeout;
 
-use super::hosting::Runnable;
-use super::{Herder, Refusal, Verdict, tenure};
-use crate::ConnectorPlan;
+use super::planning::Runnable;
+use super::{CommandResult, Herder, Refusal};
+use crate::{ConnectorPlan, ownership};
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Herder {
-    pub async fn offsets(&self, name: &str) -> Verdict<Offsets> {
+    pub async fn offsets(&self, name: &str) -> CommandResult<Offsets> {
         self.cluster().catch_up().await?;
-        let store = match self.runnable(name) {
-            Ok(runnable) => runnable.store,
+        match self.runnable(name).await {
+            Ok(runnable) => Ok(runnable.store.load(&runnable.plan.name).await?),
             // Such as another worker's Java connector, whose offsets are in the usual place.
             Err(Refusal::Failed(_)) => {
-                let config = self
-                    .view()
-                    .borrow()
-                    .connectors
-                    .get(name)
-                    .map(|connector| connector.config.clone());
-                self.setup.stores.for_connector(&config.unwrap_or_default())?
+                let config =
+                    self.view().borrow().connectors.get(name).map(|one| one.config.clone());
+                Ok(self.setup.stores.for_connector(&config.unwrap_or_default())?.load(name).await?)
             }
-            Err(refusal) => return Err(refusal),
-        };
-        Ok(store.load(name).await?)
+            Err(refusal) => Err(refusal),
+        }
     }
 
     /// Sets each partition's offset, or with `None` forgets it.
@@ -38,16 +33,32 @@ impl Herder {
         &self,
         name: &str,
         edits: Vec<(Option<Fields>, Option<Fields>)>,
-    ) -> Verdict {
+    ) -> CommandResult {
         self.edit_offsets(name, |runnable, stored| {
             runnable.plan.offset_changes(&stored, edits).map_err(Refusal::BadRequest)
         })
         .await
     }
 
-    pub async fn reset_offsets(&self, name: &str) -> Verdict {
-        self.edit_offsets(name, |_, stored| {
-            Ok(stored.into_keys().map(|slot| (slot, None)).collect())
+    pub async fn reset_offsets(&self, name: &str) -> CommandResult {
+        self.edit_offsets(name, |_, stored| Ok(stored.into_keys().map(|key| (key, None)).collect()))
+            .await
+    }
+
+    /// Forgets every offset, and has the connector begin at `seek` instead.
+    pub async fn seek(&self, name: &str, seek: Seek) -> CommandResult {
+        self.edit_offsets(name, |runnable, stored| {
+            let source = &runnable.plan.source;
+            if source.can_seek() {
+                Ok(seek.changes(stored))
+            } else if seek == Seek::Earliest && source.resumption() == Resumption::Redelivery {
+                // A queue keeps its own position, and has only counts and message ids here.
+                Ok(stored.into_keys().map(|key| (key, None)).collect())
+            } else {
+                Err(Refusal::BadRequest(
+                    "this source has no offsets to move; for Pub/Sub, seek the subscription".into(),
+                ))
+            }
         })
         .await
     }
@@ -55,11 +66,14 @@ impl Herder {
     async fn edit_offsets(
         &self,
         name: &str,
-        edit: impl FnOnce(&Runnable, Offsets) -> Verdict<Changes> + Send,
-    ) -> Verdict {
+        edit: impl FnOnce(&Runnable, Offsets) -> CommandResult<Changes> + Send,
+    ) -> CommandResult {
+        // A slow plan is waited for first, so that it holds up no other command.
+        self.cluster().catch_up().await?;
+        self.runnable(name).await?;
         let _commanding = self.commanding.lock().await;
         self.cluster().catch_up().await?;
-        let runnable = self.runnable(name)?;
+        let runnable = self.runnable(name).await?;
         let mut view = self.view();
         if view.borrow().target(name) != Target::Stopped {
             return Err(Refusal::BadRequest(format!(
@@ -75,22 +89,23 @@ impl Herder {
                 Error::transient("the connector's tasks are still stopping; try again").into()
             );
         }
-        if runnable.plan.is_transactional {
+        if runnable.plan.is_transactional() {
             let task_count =
                 view.borrow().fencing.get(name).map_or(0, |fencing| fencing.task_count);
-            tenure::fence(&runnable.plan, &self.setup.options, task_count).await?;
+            ownership::fence(&runnable.plan, &self.setup.options, task_count).await?;
         }
-        let changes = edit(&runnable, runnable.store.load(name).await?)?;
-        Ok(runnable.store.save(name, &changes).await?)
+        let Runnable { plan, store } = &runnable;
+        let changes = edit(&runnable, store.load(&plan.name).await?)?;
+        Ok(store.save(&plan.name, &changes).await?)
     }
 
-    pub fn plan(&self, name: &str) -> Verdict<Arc<ConnectorPlan>> {
-        Ok(self.runnable(name)?.plan)
+    pub async fn plan(&self, name: &str) -> CommandResult<Arc<ConnectorPlan>> {
+        Ok(self.runnable(name).await?.plan)
     }
 
-    fn runnable(&self, name: &str) -> Verdict<Runnable> {
+    async fn runnable(&self, name: &str) -> CommandResult<Runnable> {
         self.reconcile();
-        let hosting = lock(&self.hosting);
-        Ok(hosting.plans.get(name).ok_or_else(|| Refusal::no_connector(name))?.runnable.clone()?)
+        let planned = lock(&self.hosting).plans.get(name).map(|planned| planned.runnable.clone());
+        Ok(planned.ok_or_else(|| Refusal::no_connector(name))?.wait().await.clone()?)
     }
 }

@@ -9,14 +9,15 @@ use super::{Setup, balance};
 use crate::{TaskState, keys};
 
 /// The events that would bring `view` up to date.
-pub fn news(hosting: &Hosting, setup: &Setup, view: &View, is_closing: bool) -> Vec<Event> {
+pub fn events(hosting: &Hosting, setup: &Setup, view: &View, is_closing: bool) -> Vec<Event> {
     let me = setup.cluster.me();
-    if !setup.cluster.is_in_touch() {
+    if !setup.cluster.has_session() {
         return Vec::new();
     }
     let mut report =
         Report { worker_id: &me.worker_id, statuses: BTreeMap::new(), events: Vec::new() };
-    // What this worker once reported and no longer runs is free, unless a namesake reported it.
+    // What this worker once reported is marked unassigned, and what it still runs is set again below.
+    // If another member has the same `worker_id`, the reports may be that one's, and are left alone.
     let has_namesake =
         view.members.iter().any(|other| other.worker_id == me.worker_id && other != me);
     for (key, _) in view.statuses.iter().filter(|(key, status)| {
@@ -25,7 +26,7 @@ pub fn news(hosting: &Hosting, setup: &Setup, view: &View, is_closing: bool) -> 
         report.set(key.clone(), State::Unassigned, None, 0);
     }
     if view.members.first() == Some(me) && !is_closing {
-        report.as_leader(hosting, view);
+        report.as_leader(hosting, setup, view);
     }
     report.own_tasks(hosting, setup, view);
     let changed = report
@@ -52,8 +53,8 @@ impl Report<'_> {
     fn own_tasks(&mut self, hosting: &Hosting, setup: &Setup, view: &View) {
         let me = Some(setup.cluster.me().id.as_str());
         for (name, planned) in &hosting.plans {
-            let Err(error) = &planned.runnable else { continue };
-            // The leader could plan it, and this machine lacks something, such as a file.
+            let Some(Err(error)) = planned.runnable.get() else { continue };
+            // This machine may lack something that the others have, such as a file.
             for id in (0..)
                 .map_while(|id| view.owner(name, id).map(|owner| (id, owner)))
                 .filter(|(_, owner)| Some(*owner) == me)
@@ -78,14 +79,14 @@ impl Report<'_> {
                 _ if is_taken => continue,
                 TaskState::Failed(error) => (State::Failed, Some(error.to_string())),
                 TaskState::Paused => (State::Paused, None),
-                _ => (State::Running, hosted.task.monitor.trouble()),
+                _ => (State::Running, hosted.task.monitor.retry_status()),
             };
             self.set(key, state, trace, hosted.revision);
             let topics =
                 hosted.task.monitor.take_topics().into_iter().filter(|topic| {
                     view.topics.get(name).is_none_or(|known| !known.contains(topic))
                 });
-            if setup.planner.worker.flag(&keys::TRACK_TOPICS) && !hosted.is_leaving {
+            if setup.planner.worker.flag(&keys::TRACK_TOPICS) && !hosted.is_stopping {
                 self.events.extend(topics.map(|topic| Event::Topic {
                     connector: name.clone(),
                     topic,
@@ -95,11 +96,19 @@ impl Report<'_> {
         }
     }
 
-    fn as_leader(&mut self, hosting: &Hosting, view: &View) {
-        for (name, planned) in &hosting.plans {
-            let (state, trace) = match (&planned.runnable, view.target(name)) {
+    fn as_leader(&mut self, hosting: &Hosting, setup: &Setup, view: &View) {
+        for name in view.connectors.keys() {
+            let runs_elsewhere = view.task_statuses(name).any(|(_, status)| {
+                status.worker_id != self.worker_id
+                    && matches!(status.state, State::Running | State::Paused)
+            });
+            let (state, trace) = match (hosting.runnable(name), view.target(name)) {
                 (_, Target::Stopped) => (State::Stopped, None),
-                (Err(error), _) => (State::Failed, Some(error.to_string())),
+                (None, _) if view.statuses.contains_key(&(name.clone(), None)) => continue,
+                (None, _) => (State::Unassigned, None),
+                (Some(Err(error)), _) if !runs_elsewhere => {
+                    (State::Failed, Some(error.to_string()))
+                }
                 (_, Target::Paused) => (State::Paused, None),
                 (_, Target::Started) => (State::Running, None),
             };
@@ -108,7 +117,7 @@ impl Report<'_> {
         for key @ (name, task) in view.statuses.keys() {
             let is_gone = match task {
                 Some(id) => {
-                    *id >= hosting.task_count(name, view)
+                    *id >= hosting.task_count(setup, name, view)
                         && view.busy_tasks(name).all(|(busy, _)| busy != *id)
                 }
                 None => !view.connectors.contains_key(name),
@@ -117,8 +126,10 @@ impl Report<'_> {
                 self.statuses.insert(key.clone(), None);
             }
         }
-        let counts =
-            view.connectors.keys().map(|name| (name.as_str(), hosting.task_count(name, view)));
+        let counts = view
+            .connectors
+            .keys()
+            .map(|name| (name.as_str(), hosting.task_count(setup, name, view)));
         let members: Vec<_> = view.members.iter().map(|member| member.id.as_str()).collect();
         let assignment = balance::assign(counts, &members, &view.assignment);
         if assignment != view.assignment {

@@ -1,26 +1,32 @@
 //! A standalone worker's state folder.
 
+mod connectors;
+mod files;
 mod java_map;
+mod last_run;
 mod offset_file;
-mod solo;
+mod standalone;
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use offtake_core::config::Config;
 use offtake_core::{Error, Result};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use self::connectors::{RecordedFailure, StoredConnector, StoredConnectors};
+pub use self::files::{read_versioned, write_versioned};
+pub use self::last_run::LastRun;
 use self::offset_file::Codec;
 pub use self::offset_file::OffsetFile;
-pub use self::solo::{Solo, stored_connectors};
+pub use self::standalone::StandaloneCluster;
 use crate::keys;
 
 const OFFSETS: &str = "offsets.json";
 const WORKER: &str = "worker.json";
+const IN_USE: &str = "it is in use by another Offtake process";
 
 /// What other commands need to know about the worker that last ran in a folder.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
@@ -36,14 +42,24 @@ pub struct StateDir {
 
 impl StateDir {
     pub fn claim(path: &Path) -> Result<Self> {
-        let failed = |error| {
-            Error::fatal(format!(
-                "cannot use the state folder {}: {error}; choose another with --state-dir",
-                path.display()
-            ))
-        };
+        Self::try_claim(path)?.ok_or_else(|| Self::in_use(path))
+    }
+
+    /// `None` if another process owns it.
+    pub fn try_claim(path: &Path) -> Result<Option<Self>> {
+        let failed = |error| unusable(path, error);
         fs::DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed)?;
-        Ok(Self { path: path.to_owned(), _lock: lock_file(&path.join("lock")).map_err(failed)? })
+        let lock = try_lock(&path.join("lock")).map_err(failed)?;
+        Ok(lock.map(|lock| Self { path: path.to_owned(), _lock: lock }))
+    }
+
+    /// Whether some process owns the folder now.
+    pub fn is_owned(path: &Path) -> bool {
+        File::open(path.join("lock")).is_ok_and(|file| file.try_lock_shared().is_err())
+    }
+
+    pub fn in_use(path: &Path) -> Error {
+        unusable(path, io::Error::other(IN_USE))
     }
 
     /// The worker's offset store: Connect's file if the worker names one, else ours in this folder.
@@ -73,7 +89,8 @@ fn offset_file(folder: &Path, worker: &LastWorker, own: bool) -> Result<OffsetFi
     let lock = own.then(|| {
         path.parent()
             .map_or(Ok(()), fs::create_dir_all)
-            .and_then(|()| lock_file(&path.with_added_extension("lock")))
+            .and_then(|()| try_lock(&path.with_added_extension("lock")))
+            .and_then(|lock| lock.ok_or_else(|| io::Error::other(IN_USE)))
     });
     let lock = lock.transpose().map_err(|error| {
         Error::fatal(format!(
@@ -85,85 +102,24 @@ fn offset_file(folder: &Path, worker: &LastWorker, own: bool) -> Result<OffsetFi
     OffsetFile::open(path.clone(), Codec::Java, lock)
 }
 
-fn lock_file(path: &Path) -> io::Result<File> {
-    let file = File::options().create(true).append(true).open(path)?;
-    match file.try_lock() {
-        Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => {
-            Err(io::Error::other("it is in use by another Offtake process"))
-        }
-        Err(TryLockError::Error(error)) => Err(error),
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-struct Versioned<T> {
-    version: u32,
-    #[serde(flatten)]
-    content: T,
-}
-
-/// Reads a JSON file of ours; `None` if it does not exist.
-pub fn read_versioned<T: DeserializeOwned>(path: &Path, version: u32) -> Result<Option<T>> {
-    let Some(bytes) = read_if_present(path)? else {
-        return Ok(None);
-    };
-    // The parser's own message could quote a stored secret.
-    let unreadable = |error: serde_json::Error| {
-        damaged(path, &format!("at line {}, column {}", error.line(), error.column()))
-    };
-    let found = serde_json::from_slice::<Versioned<serde::de::IgnoredAny>>(&bytes)
-        .map_err(unreadable)?
-        .version;
-    if found != version {
-        return Err(Error::fatal(format!(
-            "{} has format version {found}, and this Offtake reads version {version}; upgrade Offtake",
-            path.display()
-        )));
-    }
-    serde_json::from_slice(&bytes).map(Some).map_err(unreadable)
-}
-
-/// Replaces a JSON file of ours. A new one is readable by its owner alone.
-pub fn write_versioned(path: &Path, version: u32, content: &impl Serialize) -> Result<()> {
-    let mut bytes = serde_json::to_vec(&Versioned { version, content }).map_err(Error::fatal)?;
-    bytes.push(b'\n');
-    replace(path, &bytes)
-}
-
-fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
-    match fs::read(path) {
-        Ok(bytes) => Ok(Some(bytes)),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(Error::fatal(format!("cannot read {}: {error}", path.display()))),
-    }
-}
-
-fn damaged(path: &Path, detail: &str) -> Error {
+fn unusable(folder: &Path, error: io::Error) -> Error {
     Error::fatal(format!(
-        "{} is damaged ({detail}); restore it from a backup, or delete it to start over",
-        path.display()
+        "cannot use the state folder {}: {error}; choose another with --state-dir",
+        folder.display()
     ))
 }
 
-/// A crash at any point leaves either the old content or the new.
-fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
-    let write = || {
-        // A link keeps pointing at the live file, and a JVM worker's user keeps its access.
-        let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        let mode = fs::metadata(&path).map_or(0o600, |old| old.permissions().mode());
-        let draft = path.with_added_extension("new");
-        let mut file =
-            File::options().create(true).write(true).truncate(true).mode(mode).open(&draft)?;
-        file.write_all(bytes)?;
-        file.sync_all()?;
-        fs::rename(&draft, &path)?;
-        File::open(std::path::absolute(&path)?.parent().unwrap_or(Path::new("/")))?.sync_all()
-    };
-    write().map_err(|error| {
-        Error::fatal(format!(
-            "cannot write {}: {error}. Its earlier content is intact; clear the cause and restart",
-            path.display()
-        ))
-    })
+/// `None` if another process holds the lock.
+fn try_lock(path: &Path) -> io::Result<Option<File>> {
+    let file = File::options().create(true).append(true).open(path)?;
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(Some(file)),
+            // `is_owned` holds a shared lock for a moment, and that is no owner.
+            Err(TryLockError::WouldBlock) if file.try_lock_shared().is_ok() => file.unlock()?,
+            Err(TryLockError::WouldBlock) => return Ok(None),
+            Err(TryLockError::Error(error)) => return Err(error),
+        }
+        std::thread::yield_now();
+    }
 }

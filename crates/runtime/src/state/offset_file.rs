@@ -11,7 +11,8 @@ use offtake_core::{Changes, OffsetRow, OffsetStore, Offsets, Result, blocking, l
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{damaged, java_map, read_if_present, read_versioned, replace, write_versioned};
+use super::files::{damaged, read_if_present, read_versioned, replace, write_versioned};
+use super::java_map;
 
 const VERSION: u32 = 1;
 
@@ -24,11 +25,11 @@ pub enum Codec {
 
 #[derive(Serialize, Deserialize)]
 struct Document {
-    entries: Vec<Entry>,
+    entries: Vec<StoredOffset>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Entry {
+struct StoredOffset {
     key: Value,
     value: Value,
 }
@@ -125,7 +126,7 @@ impl Shared {
                 let entries = content
                     .raw
                     .iter()
-                    .map(|(key, value)| Entry { key: json(key), value: json(value) });
+                    .map(|(key, value)| StoredOffset { key: json(key), value: json(value) });
                 write_versioned(&self.path, VERSION, &Document { entries: entries.collect() })?;
             }
         }

@@ -4,9 +4,9 @@ use std::cmp::Ordering;
 
 use super::{numbers, strings, time};
 use crate::document::member;
-use crate::{Dialect, Kind, Node, Unfit, Value};
+use crate::{Dialect, EncodeError, Kind, Node, Value};
 
-pub type Outcome = Result<Value, Unfit>;
+pub type Outcome = Result<Value, EncodeError>;
 type Argument<'a> = &'a dyn Fn(usize) -> Outcome;
 
 pub const MANY: usize = usize::MAX;
@@ -137,7 +137,7 @@ fn ordered(values: &[Value], holds: fn(Ordering) -> bool) -> Outcome {
 }
 
 /// Null is the same as null.
-fn same(left: &Value, right: &Value) -> Result<bool, Unfit> {
+fn same(left: &Value, right: &Value) -> Result<bool, EncodeError> {
     match left.is_null() || right.is_null() {
         true => Ok(left == right),
         false => Ok(left.compare(right)?.is_eq()),
@@ -147,7 +147,7 @@ fn same(left: &Value, right: &Value) -> Result<bool, Unfit> {
 /// Three-valued logic: one `decisive` operand settles it, and else a null leaves it unknown.
 fn decided_by(
     decisive: bool,
-    operands: impl Iterator<Item = Result<Option<bool>, Unfit>>,
+    operands: impl Iterator<Item = Result<Option<bool>, EncodeError>>,
 ) -> Outcome {
     let mut otherwise = Value::Bool(!decisive);
     for operand in operands {

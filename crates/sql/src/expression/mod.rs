@@ -9,7 +9,7 @@ use sqlparser::ast::{self, Expr as Tree, FunctionArg, FunctionArgExpr, FunctionA
 
 pub use self::functions::Function;
 use crate::cursor::{Cursor, Parsed, located};
-use crate::{Unfit, Value};
+use crate::{EncodeError, Value};
 
 const DEEPEST: usize = 100;
 
@@ -55,7 +55,7 @@ impl<N> Expr<N> {
 }
 
 impl Expr<usize> {
-    pub fn evaluate(&self, row: &[Option<Value>]) -> Result<Value, Unfit> {
+    pub fn evaluate(&self, row: &[Option<Value>]) -> Result<Value, EncodeError> {
         match self {
             Self::Constant(value) => Ok(value.clone()),
             Self::Name(place) => Ok(row[*place].clone().unwrap_or(Value::Null)),

@@ -8,7 +8,7 @@ use chrono::{
 };
 
 use super::functions::{Function, Outcome, strict};
-use crate::{Unfit, Value};
+use crate::{EncodeError, Value};
 
 const OUT_OF_RANGE: &str = "the time is out of range";
 const SECOND: i64 = 1_000_000;
@@ -59,7 +59,7 @@ pub const FUNCTIONS: &[Function] = &[
 ];
 
 /// Takes RFC 3339, with or without its zone, or a date.
-pub fn parse(value: &Value) -> Result<NaiveDateTime, Unfit> {
+pub fn parse(value: &Value) -> Result<NaiveDateTime, EncodeError> {
     let text = value.text()?.trim().replacen(' ', "T", 1);
     (text.parse().ok())
         .or_else(|| {
@@ -120,7 +120,7 @@ fn format(time: NaiveDateTime, layout: &Value) -> Outcome {
 }
 
 /// MySQL's format letters as chrono's.
-fn translate(layout: &Value) -> Result<String, Unfit> {
+fn translate(layout: &Value) -> Result<String, EncodeError> {
     let layout = layout.text()?;
     let (mut translated, mut letters) = (String::new(), layout.chars());
     while let Some(letter) = letters.next() {

@@ -4,14 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use offtake_core::ErrorKind;
-use offtake_runtime::{ConnectorPlan, Task, TaskOptions};
+use offtake_core::OffsetStore;
+use offtake_core::cluster::OffsetStores;
+use offtake_runtime::{ConnectorPlan, Task};
 use serde_json::json;
 use tempfile::TempDir;
 
 use super::faults::{BUDGET, Faulty, Schedule};
 use super::source::FakePlan;
 use super::{Flaw, ORDERS, Refusals, Setup};
-use crate::PATIENCE;
+use crate::WAIT_LIMIT;
 
 /// What a destination promises after a crash.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -63,7 +65,7 @@ impl Case {
             setup.config["errors.tolerance"] = json!("all");
             setup.config["errors.deadletterqueue.file"] = json!(letters);
         }
-        self.deliver(setup.plan(), setup.options).await;
+        self.deliver(setup.plan(), &*setup.stores).await;
 
         let audit = self.refusals.audit(ORDERS, read().await);
         println!("seed {}: {audit:?}", self.seed);
@@ -79,7 +81,8 @@ impl Case {
         );
     }
 
-    async fn deliver(&self, mut plan: ConnectorPlan, options: TaskOptions) {
+    async fn deliver(&self, mut plan: ConnectorPlan, stores: &dyn OffsetStores) {
+        let store = plan.offset_store(stores).unwrap();
         let schedule = Arc::new(if self.has_crashes {
             Schedule::draw(self.seed)
         } else {
@@ -88,16 +91,16 @@ impl Case {
         plan.source = Arc::new(FakePlan::new(self.refusals.clone()));
         plan.destination = Arc::new(Faulty { inner: plan.destination, schedule: schedule.clone() });
         let plan = Arc::new(plan);
-        let owners = futures::future::join_all((0..self.owners).map(|_| own(&plan, &options)));
-        tokio::time::timeout(PATIENCE, owners).await.expect("the tasks never caught up");
+        let owners = futures::future::join_all((0..self.owners).map(|_| own(&plan, &store)));
+        tokio::time::timeout(WAIT_LIMIT, owners).await.expect("the tasks never caught up");
         assert_eq!(schedule.remaining(), [], "the orders ran out before these crashes");
     }
 }
 
 /// Runs the task until it has caught up. When fenced it starts again, as a stale owner may.
-async fn own(plan: &Arc<ConnectorPlan>, options: &TaskOptions) {
+async fn own(plan: &Arc<ConnectorPlan>, store: &Arc<dyn OffsetStore>) {
     for attempt in 1.. {
-        let task = Task::spawn(plan.clone(), 0, options.clone(), false);
+        let task = Task::spawn(plan.clone(), 0, store.clone(), super::options());
         match task.ended().await {
             // The pauses grow until the other owner has time to commit, however slow the machine.
             Err(error) if error.kind == ErrorKind::Fenced => {

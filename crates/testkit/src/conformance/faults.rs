@@ -49,7 +49,7 @@ impl Schedule {
 
     /// The crash that this step meets. It is always a step with records in it.
     fn strikes(&self, step: &Step) -> Option<Crash> {
-        let records: usize = step.parcels.iter().map(|parcel| parcel.records.len()).sum();
+        let records: usize = step.parcels.iter().map(|batch| batch.records.len()).sum();
         let mut crashes = self.0.lock().unwrap();
         match crashes.last_mut()? {
             // A second owner must not use the orders up while the first one restarts.
@@ -72,6 +72,14 @@ pub struct Faulty {
 impl DestinationPlan for Faulty {
     fn medium(&self) -> Medium {
         self.inner.medium()
+    }
+
+    fn guarantee(&self) -> offtake_core::Guarantee {
+        self.inner.guarantee()
+    }
+
+    fn read_ahead(&self, budget: usize) -> Option<usize> {
+        self.inner.read_ahead(budget)
     }
 
     fn own_store(&self) -> Option<Arc<dyn OffsetStore>> {

@@ -10,9 +10,11 @@ mod source;
 use std::sync::Arc;
 use std::time::Duration;
 
+use offtake_core::OffsetStore;
+use offtake_core::cluster::OffsetStores;
 use offtake_core::config::{Config, Problems};
 use offtake_core::{DestinationPlugin, MemoryStore};
-use offtake_runtime::{ConnectorPlan, Planner, Plugins, TaskOptions};
+use offtake_runtime::{ConnectorPlan, Origin, Planner, Plugins, TaskOptions};
 use serde_json::Value;
 
 pub use self::case::{Case, Guarantee, cases};
@@ -26,12 +28,13 @@ pub struct Setup {
     pub destinations: &'static [DestinationPlugin],
     pub config: Value,
     pub worker: Config,
-    pub options: TaskOptions,
+    pub stores: Arc<dyn OffsetStores>,
 }
 
 impl Setup {
     pub fn new(destinations: &'static [DestinationPlugin], config: Value) -> Self {
-        Self { destinations, config, worker: Config::default(), options: options() }
+        let store: Arc<dyn OffsetStore> = Arc::new(MemoryStore::default());
+        Self { destinations, config, worker: Config::default(), stores: Arc::new(store) }
     }
 
     pub fn plan(&self) -> ConnectorPlan {
@@ -50,9 +53,10 @@ impl Setup {
             .map(|(key, value)| (key, value.as_str().unwrap()))
             .collect();
         let mut problems = Problems::default();
-        let plugins = Plugins { sources: &[FAKE], destinations: self.destinations };
+        let plugins =
+            Plugins { sources: &[FAKE], destinations: self.destinations, more_worker_keys: &[] };
         let planner = Planner::new(plugins, &self.worker, &mut problems);
-        planner.plan(&config, &mut problems).unwrap_or_else(|| panic!("{problems}"))
+        planner.plan(&config, Origin::Local, &mut problems).unwrap_or_else(|| panic!("{problems}"))
     }
 }
 
@@ -61,9 +65,9 @@ pub fn plan(destinations: &'static [DestinationPlugin], config: &Value) -> Conne
     Setup::new(destinations, config.clone()).plan()
 }
 
-/// Options for a run that ends when caught up, with offsets in memory unless the destination keeps them.
+/// Options for a run that ends when caught up.
 pub fn options() -> TaskOptions {
-    let defaults = TaskOptions::new(&Config::default(), Arc::new(MemoryStore::default()));
+    let defaults = TaskOptions::new(&Config::default());
     TaskOptions {
         until_idle: Some(Duration::ZERO),
         flush_interval: Duration::from_millis(2),

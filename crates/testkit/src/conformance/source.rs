@@ -8,8 +8,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use offtake_core::shape::Shape;
 use offtake_core::{
-    Batch, Checkpoint, Fields, Outlet, Partition, Position, Record, Result, Source, SourceContext,
-    SourcePlan, SourcePlugin,
+    Batch, BatchSender, Checkpoint, Fields, Partition, Position, Record, Result, Source,
+    SourceContext, SourcePlan, SourcePlugin,
 };
 
 use super::{Flaw, Refusals};
@@ -90,7 +90,7 @@ impl FakeSource {
 
 #[async_trait]
 impl Source for FakeSource {
-    async fn read(&mut self, outlet: Outlet) -> Result<()> {
+    async fn read(&mut self, sender: BatchSender) -> Result<()> {
         let mut partitions: Vec<_> = (0..PARTITIONS).map(|number| self.unread(number)).collect();
         loop {
             partitions.retain(|(_, unread)| !unread.is_empty());
@@ -100,9 +100,9 @@ impl Source for FakeSource {
             let records: Vec<_> =
                 unread.drain(..self.random.usize(1..60).min(unread.len())).collect();
             let offset = records.last().map(|last| partition.offset_after(&last.position));
-            let permit = outlet.budget.reserve(records.iter().map(Record::weight).sum()).await;
+            let permit = sender.budget.reserve(records.iter().map(Record::weight).sum()).await;
             let checkpoint = Checkpoint { offset, notes: Fields::new() };
-            outlet.send(Batch {
+            sender.send(Batch {
                 partition: partition.clone(),
                 records,
                 checkpoint,

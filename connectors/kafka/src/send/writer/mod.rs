@@ -1,7 +1,7 @@
 //! Holds a task's messages in one lane for each partition, and sends the lanes' batches.
 
 mod queueing;
-mod verdicts;
+mod reports;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -12,9 +12,10 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 
 use super::batching::Batching;
-use super::producer::{Batch, Producer, Report};
+use super::lane::LaneId;
+use super::producer::{DeliveryReport, Producer, ProducerBatch};
 use super::steps::Steps;
-use super::topics::{LaneId, Topics};
+use super::topics::Topics;
 use crate::creation::Creation;
 use crate::settings::ClientSettings;
 
@@ -32,7 +33,7 @@ pub struct Writer {
     /// The lanes that hold messages.
     busy: BTreeSet<LaneId>,
     in_flight: usize,
-    reports: (UnboundedSender<Report>, UnboundedReceiver<Report>),
+    reports: (UnboundedSender<DeliveryReport>, UnboundedReceiver<DeliveryReport>),
     health_check: Interval,
 }
 
@@ -79,7 +80,7 @@ impl Writer {
         }
         if !due.is_empty() {
             self.in_flight += due.len();
-            let batch = |lane: LaneId| Batch {
+            let batch = |lane: LaneId| ProducerBatch {
                 lane,
                 topic: &self.topics[lane.topic].name,
                 messages: self.topics[lane].batch().map(|place| self.steps.message(place)),
@@ -90,7 +91,7 @@ impl Writer {
     }
 
     /// `None` if no batch is in flight. Nothing is lost if this is dropped unfinished.
-    pub async fn next_report(&mut self) -> Option<Report> {
+    pub async fn next_report(&mut self) -> Option<DeliveryReport> {
         while self.in_flight > 0 {
             tokio::select! {
                 biased;
@@ -107,7 +108,7 @@ impl Writer {
         None
     }
 
-    pub fn topic_of(&self, report: &Report) -> Arc<str> {
+    pub fn topic_of(&self, report: &DeliveryReport) -> Arc<str> {
         self.topics[report.lane.topic].name.clone()
     }
 }

@@ -9,12 +9,12 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use tokio::time::Instant;
 
 use super::Writer;
-use super::verdicts::Extent;
+use super::reports::Extent;
 use crate::send::batching::wire_size;
-use crate::send::lane::Place;
+use crate::send::lane::LaneId;
+use crate::send::lane::MessageId;
 use crate::send::refusal;
 use crate::send::steps::offsets_step;
-use crate::send::topics::LaneId;
 
 /// How many new topics are looked up at once.
 const LOOKUPS: usize = 8;
@@ -42,12 +42,12 @@ impl Writer {
             }
         };
         let step = Arc::new(offsets_step(offsets));
-        let (number, parcel) = (self.steps.push(step.clone(), true), &step.parcels[0]);
-        for (message, index) in parcel.messages.list.iter().zip(0..) {
-            let key = parcel.messages.key(message).unwrap_or_default();
+        let (number, encoded) = (self.steps.push(step.clone(), true), &step.parcels[0]);
+        for (message, index) in encoded.messages.list.iter().zip(0..) {
+            let key = encoded.messages.key(message).unwrap_or_default();
             let lane = LaneId { topic, partition: self.topics[topic].partition_for_key(key) };
-            let place = Place { step: number, parcel: 0, message: index };
-            self.enqueue(lane, place, wire_size(parcel, message), Instant::now());
+            let place = MessageId { step: number, parcel: 0, message: index };
+            self.enqueue(lane, place, wire_size(encoded, message), Instant::now());
         }
         Ok(())
     }
@@ -56,8 +56,8 @@ impl Writer {
         let step = self.steps.get(number).step.clone();
         self.inspect(number, &step).await;
         let now = Instant::now();
-        for (parcel, index) in step.parcels.iter().zip(0..) {
-            for (message, place) in parcel.messages.list.iter().zip(places(number, index)) {
+        for (encoded, index) in step.parcels.iter().zip(0..) {
+            for (message, place) in encoded.messages.list.iter().zip(places(number, index)) {
                 if self.steps.is_past_halt(place) {
                     return;
                 }
@@ -68,8 +68,8 @@ impl Writer {
                 if self.is_skipped(place, message) {
                     continue;
                 }
-                let size = wire_size(parcel, message);
-                let partition = match (chosen_partition(message), parcel.messages.key(message)) {
+                let size = wire_size(encoded, message);
+                let partition = match (chosen_partition(message), encoded.messages.key(message)) {
                     (Some(partition), _) => partition,
                     (None, Some(key)) if !self.batching.ignores_keys => {
                         self.topics[topic].partition_for_key(key)
@@ -81,7 +81,7 @@ impl Writer {
         }
     }
 
-    fn enqueue(&mut self, id: LaneId, place: Place, size: usize, now: Instant) {
+    fn enqueue(&mut self, id: LaneId, place: MessageId, size: usize, now: Instant) {
         let lane = &mut self.topics[id];
         if lane.is_empty() {
             self.busy.insert(id);
@@ -94,12 +94,12 @@ impl Writer {
     /// still be left out whole.
     async fn inspect(&mut self, number: u64, step: &Step) {
         self.look_up_topics(number, step).await;
-        for (parcel, index) in step.parcels.iter().zip(0..) {
-            for (message, place) in parcel.messages.list.iter().zip(places(number, index)) {
+        for (encoded, index) in step.parcels.iter().zip(0..) {
+            for (message, place) in encoded.messages.list.iter().zip(places(number, index)) {
                 if self.steps.is_past_halt(place) {
                     return;
                 }
-                if wire_size(parcel, message) > self.batching.message_limit {
+                if wire_size(encoded, message) > self.batching.message_limit {
                     self.reject(place, Code::MessageSizeTooLarge, Extent::Unit).await;
                 } else if let Some(partition) = chosen_partition(message)
                     && let Err(error) = self.require_partition(message, partition).await
@@ -113,8 +113,8 @@ impl Writer {
     /// Halts at the first message whose topic cannot be used.
     async fn look_up_topics(&mut self, number: u64, step: &Step) {
         let (mut seen, mut last, mut unknown) = (HashSet::new(), None, Vec::new());
-        for (parcel, index) in step.parcels.iter().zip(0..) {
-            for (message, place) in parcel.messages.list.iter().zip(places(number, index)) {
+        for (encoded, index) in step.parcels.iter().zip(0..) {
+            for (message, place) in encoded.messages.list.iter().zip(places(number, index)) {
                 let name = message.topic.as_ref().unwrap_or(&self.topic);
                 if last.replace(name) == Some(name) || !seen.insert(name) {
                     continue;
@@ -169,8 +169,8 @@ impl Writer {
     }
 }
 
-fn places(step: u64, parcel: u32) -> impl Iterator<Item = Place> {
-    (0..).map(move |message| Place { step, parcel, message })
+fn places(step: u64, parcel: u32) -> impl Iterator<Item = MessageId> {
+    (0..).map(move |message| MessageId { step, parcel, message })
 }
 
 fn chosen_partition(message: &Message) -> Option<usize> {

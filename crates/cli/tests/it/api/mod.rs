@@ -3,6 +3,7 @@
 mod console;
 mod life;
 mod parity;
+mod providers;
 mod security;
 mod watching;
 

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use super::{cluster, remove_busy};
 use crate::api::serving;
+use crate::s2_nats::support::JetStream;
 use crate::sandbox;
-use crate::streams::support::JetStream;
 
 /// A table of orders in PostgreSQL, with no key to hide a repeat.
 pub struct Table {

@@ -4,6 +4,7 @@ mod destinations;
 mod faults;
 mod handover;
 mod membership;
+mod secrets;
 mod transactions;
 
 use std::collections::BTreeMap;
@@ -57,5 +58,5 @@ async fn produce(topic: &Topic, key: &str, value: &str) {
     let producer: rdkafka::producer::FutureProducer =
         topic.client().set("partitioner", "murmur2_random").create().unwrap();
     let record = rdkafka::producer::FutureRecord::to(&topic.name).key(key).payload(value);
-    producer.send(record, offtake_testkit::PATIENCE).await.unwrap();
+    producer.send(record, offtake_testkit::WAIT_LIMIT).await.unwrap();
 }

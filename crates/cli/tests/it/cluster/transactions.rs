@@ -9,6 +9,7 @@ use offtake_testkit::{merged, pubsub, services, unique};
 use serde_json::{Value, json};
 
 use super::EXACTLY_ONCE;
+use crate::s2_nats::support::S2Stream;
 use crate::{TO_KAFKA, with_kafka};
 
 fn exactly_once(stream: &Stream, topic: &Topic, more: Value) -> Sandbox {
@@ -119,4 +120,22 @@ async fn a_promise_that_cannot_be_kept_is_refused() {
             .await
             .failure(2, &[complaint]);
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs kafka and s2"]
+async fn s2_may_require_exactly_once() {
+    let (stream, topic) = (S2Stream::shared().await, Topic::shared(1).await);
+    stream.put_orders(0..10).await;
+    let required = json!({"output.value.field": "", "exactly.once.support": "required"});
+    let storage = format!(
+        "offset.storage.topic={}-offsets\noffset.storage.replication.factor=1\noffset.storage.partitions=1",
+        topic.name
+    );
+    let sandbox =
+        with_kafka(stream.connector(required), &topic, &format!("{EXACTLY_ONCE}\n{storage}"));
+    for _ in 0..2 {
+        sandbox.catch_up(TO_KAFKA).await.success();
+    }
+    Audit::of(0..10, topic.order_ids().await).assert_exactly_once();
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use base64::Engine;
 use offtake_testkit::kinesis::Stream;
 use offtake_testkit::pubsub::{self, Subscription};
-use offtake_testkit::{PATIENCE, merged, services, unique, until};
+use offtake_testkit::{WAIT_LIMIT, merged, services, unique, until};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::message::Headers;
@@ -102,14 +102,14 @@ fn read_all(run: &str) -> Vec<Seen> {
     config.set("enable.auto.commit", "false").set("enable.partition.eof", "true");
     let consumer: BaseConsumer = config.set("fetch.wait.max.ms", "20").create().unwrap();
     let mut assignment = TopicPartitionList::new();
-    let metadata = consumer.fetch_metadata(None, PATIENCE).unwrap();
+    let metadata = consumer.fetch_metadata(None, WAIT_LIMIT).unwrap();
     for topic in metadata.topics().iter().filter(|topic| topic.name().contains(run)) {
         assignment.add_partition_range(topic.name(), 0, topic.partitions().len() as i32 - 1);
     }
     assignment.set_all_offsets(Offset::Beginning).unwrap();
     consumer.assign(&assignment).unwrap();
     let shown = |bytes: Option<&[u8]>| bytes.map(|bytes| bytes.escape_ascii().to_string());
-    let (mut seen, mut ended, deadline) = (Vec::new(), 0, Instant::now() + PATIENCE);
+    let (mut seen, mut ended, deadline) = (Vec::new(), 0, Instant::now() + WAIT_LIMIT);
     while ended < assignment.count() {
         assert!(Instant::now() < deadline, "could not read the topics to their ends");
         match consumer.poll(Duration::from_millis(100)) {
@@ -212,7 +212,7 @@ async fn every_converter_and_transform_gives_the_jvms_bytes() {
     let jvm =
         JvmWorker::start(&sandbox, &Vec::from_iter(jvm_files.iter().map(String::as_str))).await;
     let plugins = jvm.get("/connector-plugins?connectorsOnly=false").await;
-    let deadline = Instant::now() + PATIENCE / 2;
+    let deadline = Instant::now() + WAIT_LIMIT / 2;
     until("the JVM's tasks", async || {
         let all = jvm.get("/connectors?expand=status").await;
         let settled = cases.iter().enumerate().all(|(index, case)| {
@@ -260,8 +260,9 @@ fn assert_covers(plugins: &Value, cases: &[Case]) {
     let listed = plugins.as_array().unwrap().iter().filter(|plugin| plugin["type"] != "source");
     let listed: BTreeSet<_> =
         listed.map(|p| (p["class"].as_str().unwrap(), p["type"].as_str().unwrap())).collect();
-    let ours = offtake_format::CLASSES.iter().filter(|(class, _)| class.starts_with("org.apache."));
-    assert_eq!(listed, ours.copied().collect());
+    let ours =
+        offtake_format::classes().into_iter().filter(|(class, _)| class.starts_with("org.apache."));
+    assert_eq!(listed, ours.collect());
     for (class, _) in listed {
         let names_it = |value: &Value| value == class || value == class.rsplit('.').next().unwrap();
         let is_used = |case: &Case| !case.is_refused() && case.config.values().any(names_it);

@@ -15,7 +15,7 @@ fn unborn(prefix: &str) -> Topic {
 /// Its number of partitions and its cleanup policy.
 async fn describe(topic: &Topic) -> (usize, String) {
     let admin: AdminClient<_> = topic.client().create().unwrap();
-    let metadata = admin.inner().fetch_metadata(Some(&topic.name), offtake_testkit::PATIENCE);
+    let metadata = admin.inner().fetch_metadata(Some(&topic.name), offtake_testkit::WAIT_LIMIT);
     let resource = [ResourceSpecifier::Topic(&topic.name)];
     let described = admin.describe_configs(&resource, &AdminOptions::new()).await.unwrap();
     let policy = described[0].as_ref().unwrap().get("cleanup.policy").unwrap().value.clone();

@@ -173,6 +173,18 @@ async fn msk_iam_tokens_pass_a_fake_that_checks_their_signature() {
     trial.is_denied(&over_sasl(&format!("{IAM};")), "access_denied").await;
     trial.is_denied(&over_sasl(&format!("{IAM} awsProfileName=absent;")), "MSK IAM: ").await;
 
+    let (stream, letters) = (Stream::local(1).await, Topic::shared(1).await);
+    stream.put("k", b"not JSON").await;
+    let keeping = json!({
+        "kafka.topic": trial.plain.name, "output.value.field": "data",
+        "errors.tolerance": "all", "errors.deadletterqueue.topic.name": letters.name,
+    });
+    trial.sandbox.write_json("c.json", &stream.connector(keeping));
+    let sandbox = trial.configure(&over_sasl(&format!("{IAM} awsProfileName=good;")));
+    sandbox.catch_up(TO_KAFKA).await.success();
+    let listed = sandbox.run(&["dead-letters", "list", "--json", "w.properties", "c.json"]).await;
+    assert_eq!(listed.success().documents().len(), 1);
+
     let creating = json!({"topic.creation.default.partitions": 1, "kafka.topic": "t"});
     let nowhere = Stream::existing(&format!("http://{NOWHERE}"), "s");
     trial.sandbox.write_json("c.json", &nowhere.connector(creating));

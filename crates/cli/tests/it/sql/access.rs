@@ -10,7 +10,10 @@ use super::support::{Bench, payloads, stream_of};
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs postgres and mariadb"]
 async fn servers_are_reached_over_tls_and_only_if_trusted() {
-    let ca_file = format!("{}/ca.pem", services::address("certs"));
+    // MySQL ends its own ca.pem with a NUL byte.
+    let ca = std::fs::read(format!("{}/ca.pem", services::address("certs"))).unwrap();
+    let folder = crate::sandbox();
+    let ca_file = folder.write("ca.pem", [&ca[..], b"\0"].concat()).display().to_string();
     let cases = [
         ("postgres", "SELECT version FROM pg_stat_ssl WHERE pid = pg_backend_pid()"),
         ("mariadb", "SHOW SESSION STATUS LIKE 'Ssl_version'"),

@@ -42,7 +42,8 @@ impl Subject {
         };
         let (trap, url) = Trap::before(&bench.url, "orders").await;
         bench.url = url;
-        let create = format!("CREATE PIPELINE p {} INTO TABLE orders", load_data(&connector));
+        let create =
+            format!("CREATE OR REPLACE PIPELINE p {} INTO TABLE orders", load_data(&connector));
         bench.run(&format!("{ORDERS_TABLE}; {create}")).await.success();
         Self { bench, server, trap, create }
     }
@@ -119,6 +120,11 @@ async fn ordeal(connectors: [Value; 3], total: u64, publish: impl AsyncFn(Range<
         let pairs = subjects.iter_mut().zip(workers);
         join_all(pairs.map(|(subject, worker)| subject.strike(round, worker, end))).await;
         drop(displaced);
+        if round == SECOND_OWNER {
+            for subject in &subjects {
+                subject.bench.run(&subject.create).await.success();
+            }
+        }
     }
     join_all(subjects.iter().map(|subject| subject.audit(total))).await;
 }
@@ -182,7 +188,10 @@ async fn an_owner_frozen_in_a_transaction_blocks_nobody_and_cannot_finish_it() {
     ];
     for (service, lock, waiters) in cases {
         let (bench, stream) = (Bench::shared(service).await, Stream::local(1).await);
-        let create = format!("CREATE PIPELINE p {} INTO TABLE orders; {START}", payloads(&stream));
+        let create = format!(
+            "CREATE OR REPLACE PIPELINE p {} INTO TABLE orders; {START}",
+            payloads(&stream)
+        );
         bench.run(ORDERS_TABLE).await.success();
         let mut frozen = bench.spawn(&create, &[]);
         stream.put_orders(0..10).await;

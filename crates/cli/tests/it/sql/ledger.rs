@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use offtake_core::{
-    Alarm, BadRecords, Changes, Checkpoint, Destination, ErrorKind, Fields, Framing, Message,
-    Messages, Monitor, Parcel, Partition, Position, Record, Slot, Step, TaskContext,
+    Alarm, BadRecords, Changes, Checkpoint, Destination, EncodedBatch, ErrorKind, Fields, Framing,
+    Message, Messages, OffsetKey, Partition, Position, Record, Step, TaskContext, TaskMetrics,
 };
 use offtake_runtime::ConnectorPlan;
 use offtake_sql::Dialect;
@@ -57,7 +57,7 @@ struct Owner {
 
 impl Owner {
     async fn recover(plan: &ConnectorPlan, task_id: u32, task_count: u32) -> Self {
-        let monitor = Arc::new(Monitor::default());
+        let monitor = Arc::new(TaskMetrics::default());
         let task = TaskContext {
             connector: plan.name.clone(),
             task_id,
@@ -74,7 +74,7 @@ impl Owner {
     }
 
     /// Writes these orders as a queue's messages, with their ids as message ids.
-    async fn write(&mut self, slot: Slot, ids: &[u64]) -> Result<(), ErrorKind> {
+    async fn write(&mut self, slot: OffsetKey, ids: &[u64]) -> Result<(), ErrorKind> {
         let partition = Partition {
             slot,
             stream: "queue".into(),
@@ -95,15 +95,15 @@ impl Owner {
             offset: Some(partition.offset_after(&records[0].position)),
             notes: Fields::new(),
         };
-        let parcel = Parcel { partition: Arc::new(partition), records, messages, checkpoint };
+        let batch = EncodedBatch { partition: Arc::new(partition), records, messages, checkpoint };
         self.batch_id += 1;
-        let step = Step { parcels: vec![parcel], task_id: self.task_id, batch_id: self.batch_id };
+        let step = Step { parcels: vec![batch], task_id: self.task_id, batch_id: self.batch_id };
         self.destination
             .write(Arc::new(step))
             .await
             .unwrap()
             .await
-            .map_err(|shortfall| shortfall.error.kind)
+            .map_err(|failure| failure.error.kind)
     }
 }
 
@@ -111,12 +111,12 @@ async fn a_message_is_loaded_once_whichever_task_gets_it(bench: Bench) {
     let keeping = plan(&bench, json!({})).await;
     let (mut first, mut second) =
         (Owner::recover(&keeping, 0, 2).await, Owner::recover(&keeping, 1, 2).await);
-    first.write(Slot::Task(0), &[1, 2, 1]).await.unwrap();
-    second.write(Slot::Task(1), &[2, 3]).await.unwrap();
+    first.write(OffsetKey::Task(0), &[1, 2, 1]).await.unwrap();
+    second.write(OffsetKey::Task(1), &[2, 3]).await.unwrap();
     let contested = Vec::from_iter(4..1500);
     let raced = tokio::join!(
-        first.write(Slot::Task(0), &contested),
-        second.write(Slot::Task(1), &contested)
+        first.write(OffsetKey::Task(0), &contested),
+        second.write(OffsetKey::Task(1), &contested)
     );
     assert!(
         matches!(
@@ -130,7 +130,7 @@ async fn a_message_is_loaded_once_whichever_task_gets_it(bench: Bench) {
     let forgetful =
         plan(&bench, json!({"name": &*keeping.name, "destination.sql.retention.ms": "1"})).await;
     until("the ids to expire", async || {
-        Owner::recover(&forgetful, 0, 1).await.write(Slot::Task(0), &[1]).await.unwrap();
+        Owner::recover(&forgetful, 0, 1).await.write(OffsetKey::Task(0), &[1]).await.unwrap();
         bench.count("orders").await > 0
     })
     .await;
@@ -138,7 +138,7 @@ async fn a_message_is_loaded_once_whichever_task_gets_it(bench: Bench) {
 
 async fn a_stale_owner_cannot_commit(bench: Bench) {
     let plan = plan(&bench, json!({})).await;
-    let shard: Slot = r#"{"shardId":"a"}"#.parse().unwrap();
+    let shard: OffsetKey = r#"{"shardId":"a"}"#.parse().unwrap();
     // Task 1 of 2 gives way to a single task, that to its own successor, and that to an operator.
     let mut owner = Owner::recover(&plan, 1, 2).await;
     for id in [1, 2] {

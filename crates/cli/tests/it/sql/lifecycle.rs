@@ -32,7 +32,7 @@ async fn a_started_pipeline_outlives_its_process_and_others_query_meanwhile() {
         ["p|Running", "10"]
     );
     assert_eq!(bench.sandbox.offsets().await.len(), 2);
-    bench.run("STOP PIPELINE p").await.failure(1, &["in use by another Offtake process"]);
+    bench.run("START PIPELINE p").await.failure(1, &["pipeline p is already running"]);
     worker.kill().await;
 
     stream.put_orders(10..20).await;
@@ -122,7 +122,7 @@ async fn credentials_are_masked_kept_private_and_not_written_to_the_database() {
     for file in std::fs::read_dir(sandbox.path("offtake-state")).unwrap().flatten() {
         let holds_secrets =
             String::from_utf8_lossy(&std::fs::read(file.path()).unwrap()).contains("hunter");
-        assert_eq!(holds_secrets, file.file_name() == "pipelines.json");
+        assert_eq!(holds_secrets, file.file_name() == "connectors.json");
         assert!(!holds_secrets || file.metadata().unwrap().permissions().mode() & 0o077 == 0);
     }
 }

@@ -30,10 +30,11 @@ macro_rules! on_each_database {
 mod access;
 mod crashes;
 mod documented;
+mod folder;
 mod inference;
 mod ledger;
 mod lifecycle;
 mod relations;
 mod rows;
-mod support;
+pub mod support;
 pub mod trap;

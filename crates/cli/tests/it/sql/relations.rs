@@ -6,7 +6,7 @@ use regex::Regex;
 use serde_json::{Value, json};
 
 use super::support::Bench;
-use crate::streams::support::{JetStream, S2Stream};
+use crate::s2_nats::support::{JetStream, S2Stream};
 
 on_each_database!("needs postgres, mariadb and s2": the_documented_table_is_fed_from_s2, a_delete_removes_its_row);
 
@@ -86,7 +86,7 @@ async fn the_documented_table_is_fed_from_s2(bench: Bench) {
         bench.rows("SELECT * FROM orders ORDER BY id; SHOW PIPELINES").await,
         ["1|99.95", "2|0.13", "3|NULL", "orders.input_0|Running"]
     );
-    assert!(!bench.sandbox.read("offtake-state/pipelines.json").contains("hunter2"));
+    assert!(!bench.sandbox.read("offtake-state/connectors.json").contains("hunter2"));
 
     assert_eq!(bench.rows("DROP TABLE orders; SHOW PIPELINES").await, [""; 0]);
     bench.catch_up(&create).await.success();

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use offtake_testkit::PATIENCE;
+use offtake_testkit::WAIT_LIMIT;
 use offtake_testkit::process::Process;
 use offtake_testkit::tripwire::{Loss, Tripwire};
 use rusqlite::{Connection, ErrorCode};
@@ -38,7 +38,7 @@ impl Trap {
                 let create = format!(
                     "CREATE TRIGGER trap AFTER INSERT ON {table} BEGIN SELECT COUNT(*) FROM ({endless}); END"
                 );
-                execute(path, &create, PATIENCE).unwrap();
+                execute(path, &create, WAIT_LIMIT).unwrap();
             }
         }
     }
@@ -57,7 +57,7 @@ impl Trap {
     pub fn release(&self) {
         match self {
             Self::Wire(tripwire) => tripwire.release(),
-            Self::Trigger { path, .. } => execute(path, "DROP TRIGGER trap", PATIENCE).unwrap(),
+            Self::Trigger { path, .. } => execute(path, "DROP TRIGGER trap", WAIT_LIMIT).unwrap(),
         }
     }
 }

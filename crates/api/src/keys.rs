@@ -1,0 +1,57 @@
+//! The worker's keys for its REST API.
+
+use offtake_core::config::Key;
+
+pub const ALLOW_TOPIC_RESET: Key =
+    Key::flag("topic.tracking.allow.reset", true, "Let the REST API forget a connector's topics.");
+pub const LISTENERS: Key = Key::list("listeners", "The REST API's addresses, as `http://host:port` or `https://host:port`. No host means every interface.").or("http://127.0.0.1:8083");
+pub const ADMIN_LISTENERS: Key =
+    Key::list("admin.listeners", "Serve `/admin` at these addresses instead. Empty turns it off.");
+pub const ADVERTISED_HOST: Key =
+    Key::text("rest.advertised.host.name", "The host in this worker's id.");
+pub const ADVERTISED_PORT: Key =
+    Key::int("rest.advertised.port", 1, 65535, "The port in this worker's id.");
+pub const ALLOWED_HOSTS: Key = Key::list(
+    "rest.allowed.hosts",
+    "Further `Host` names to accept from clients on this machine, such as a sidecar proxy's.",
+);
+pub const EXTENSIONS: Key = Key::list(
+    "rest.extension.classes",
+    "Connect's BasicAuthSecurityRestExtension turns Basic authentication on.",
+);
+pub const LOGIN_CONFIG: Key = Key::path(
+    "java.security.auth.login.config",
+    "The JAAS file for Basic authentication, unless `KAFKA_OPTS` names it.",
+);
+pub const ALLOWED_ORIGINS: Key = Key::list(
+    "access.control.allow.origin",
+    "The web origins whose pages may call the API, or `*`.",
+);
+pub const ALLOWED_METHODS: Key =
+    Key::list("access.control.allow.methods", "The methods that those pages may use.")
+        .or("GET,POST,HEAD");
+pub const RESPONSE_HEADERS: Key =
+    Key::text("response.http.headers.config", "Add headers in a proxy; remove it.").refused();
+
+pub const WORKER: &[Key] = &[
+    ALLOW_TOPIC_RESET,
+    LISTENERS,
+    ADMIN_LISTENERS,
+    ADVERTISED_HOST,
+    ADVERTISED_PORT,
+    ALLOWED_HOSTS,
+    EXTENSIONS,
+    LOGIN_CONFIG,
+    ALLOWED_ORIGINS,
+    ALLOWED_METHODS,
+    RESPONSE_HEADERS,
+    Key::family(
+        "listeners.https.",
+        "`ssl.*` settings for HTTPS listeners, in place of the unprefixed ones.",
+    )
+    .also(&["admin.listeners.https."]),
+    Key::text("rest.advertised.listener", "Workers never call one another.")
+        .also(&["rest.port", "rest.host.name"])
+        .no_effect(),
+    Key::family("inter.worker.", "Workers never call one another.").no_effect(),
+];

@@ -1,0 +1,139 @@
+//! `offtake dead-letters`.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use offtake_core::config::Config;
+use offtake_core::{OffsetStore, Offsets};
+use offtake_kafka::TopicStores;
+use offtake_runtime::dead_letters::{self, Letter, REPLAY_SUFFIX};
+use offtake_runtime::state::{self, OffsetFile, StateDir};
+use offtake_runtime::{ConnectorPlan, Task, TaskOptions};
+
+use crate::exit::{ExitError, Outcome, print, tell};
+use crate::load::{Loaded, load};
+use crate::signals::stop_requested;
+use crate::table;
+
+/// A replay's progress is kept apart, since a running worker owns the state folder itself.
+const REPLAY_FOLDER: &str = "replay";
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List a connector's dead letters that have not been replayed
+    #[command(after_help = "Example:\n  offtake dead-letters list worker.properties orders.json")]
+    List {
+        #[command(flatten)]
+        of: Connector,
+        /// Include those that have been replayed
+        #[arg(long)]
+        all: bool,
+        /// Print each letter whole, as a line of JSON with its payload in base64
+        #[arg(long)]
+        json: bool,
+    },
+    /// Deliver them again, as the connector's file now says
+    #[command(after_help = "Example:\n  offtake dead-letters replay worker.properties orders.json")]
+    Replay {
+        #[command(flatten)]
+        of: Connector,
+    },
+}
+
+#[derive(clap::Args)]
+struct Connector {
+    /// A connector file, and the worker's properties if it has any
+    #[arg(required = true, num_args = 1..=2, value_name = "FILE")]
+    files: Vec<PathBuf>,
+}
+
+pub async fn run(args: Args, state_dir: &Path) -> Outcome {
+    let (Action::List { of, .. } | Action::Replay { of }) = &args.action;
+    let Loaded { planner, connectors } = load(&of.files)?;
+    let Ok([(_, plan)]) = <[_; 1]>::try_from(connectors) else {
+        return Err(ExitError::Usage("dead-letters takes exactly one connector file".into()));
+    };
+    let queue = plan.bad_records.queue().ok_or_else(|| {
+        ExitError::Usage(format!(
+            "{} keeps no dead letters; set errors.deadletterqueue.file or errors.deadletterqueue.topic.name",
+            plan.name
+        ))
+    })?;
+    let letters = queue.read().await?;
+    let folder = state_dir.join(REPLAY_FOLDER);
+    match args.action {
+        Action::List { all, json, .. } => {
+            let store = progress_store(&plan, &planner.worker, state::read_offsets(&folder)?)?;
+            let name = format!("{}{REPLAY_SUFFIX}", plan.name);
+            let replayed = if all { Offsets::new() } else { load_in_time(&*store, &name).await? };
+            list(dead_letters::pending(letters, &plan.name, &replayed), json)
+        }
+        Action::Replay { .. } => replay(plan, letters, &planner.worker, &folder).await,
+    }
+}
+
+/// A replay's progress goes where the connector's offsets do, unless that is the worker's own file.
+fn progress_store(
+    plan: &ConnectorPlan,
+    worker: &Config,
+    local: OffsetFile,
+) -> Outcome<Arc<dyn OffsetStore>> {
+    Ok(plan.offset_store(&TopicStores::standalone(worker, || Ok(local))?)?)
+}
+
+async fn load_in_time(store: &dyn OffsetStore, name: &str) -> Outcome<Offsets> {
+    let late = |_| ExitError::Run("the store of offsets did not answer within 60 s".into());
+    Ok(tokio::time::timeout(Duration::from_secs(60), store.load(name)).await.map_err(late)??)
+}
+
+fn list(letters: Vec<Letter>, as_json: bool) -> Outcome {
+    if as_json {
+        return Ok(letters.iter().try_for_each(|letter| print(letter.to_json()))?);
+    }
+    let mut rows = Vec::new();
+    for letter in letters {
+        let kept_at = chrono::DateTime::from_timestamp_millis(letter.kept_at).unwrap_or_default();
+        rows.push(vec![
+            kept_at.to_rfc3339_opts(chrono::SecondsFormat::Secs, true),
+            letter.partition()?.to_string(),
+            letter.record().position.to_string(),
+            letter.origin.part.to_string(),
+            letter.payload.len().to_string(),
+            letter.reason,
+        ]);
+    }
+    Ok(print(table::render(&["KEPT", "PARTITION", "POSITION", "PART", "BYTES", "REASON"], rows))?)
+}
+
+async fn replay(
+    plan: ConnectorPlan,
+    letters: Vec<Letter>,
+    worker: &Config,
+    folder: &Path,
+) -> Outcome {
+    let stop = stop_requested()?;
+    let state = StateDir::claim(folder)?;
+    let store = progress_store(&plan, worker, state.open_offsets(&Config::default())?)?;
+    let options = TaskOptions { until_idle: Some(Duration::ZERO), ..TaskOptions::new(worker) };
+    let task = Task::spawn(Arc::new(dead_letters::replay_plan(plan, letters)), 0, store, options);
+    tokio::select! {
+        outcome = task.ended() => outcome?,
+        () = stop => task.stop().await?,
+    }
+    match task.monitor.skipped.get() {
+        0 => {
+            tell(format!("replayed {} records", task.monitor.records_out.get()));
+            Ok(())
+        }
+        bad => Err(ExitError::Run(format!(
+            "{bad} records are still bad, and are kept as new dead letters; the others are delivered"
+        ))),
+    }
+}

@@ -1,0 +1,119 @@
+//! CSV input. Every field is text, since only the destination knows the columns' types.
+
+use std::fmt::Display;
+use std::io::{Cursor, SeekFrom};
+use std::sync::Mutex;
+
+use crate::EncodeError;
+use csv::{Reader, ReaderBuilder, StringRecord};
+use offtake_core::config::{Config, Problems};
+use offtake_core::{Medium, Position, lock};
+
+use super::insert;
+use crate::rows::keys::{self, character};
+use crate::rows::row::Emit;
+
+pub struct CsvInput {
+    dialect: Box<ReaderBuilder>,
+    /// Building a reader's tables costs far more than reading a short payload, so readers are reused.
+    idle: Mutex<Vec<Reader<Cursor<Vec<u8>>>>>,
+    is_flexible: bool,
+    has_header: bool,
+    /// A table takes fields by position whatever the header says, as in Feldera.
+    header_gives_names: bool,
+    trims_fields: bool,
+    trims_header: bool,
+    columns: Vec<String>,
+}
+
+impl CsvInput {
+    pub fn plan(config: &Config, medium: Medium, problems: &mut Problems) -> Option<Self> {
+        let [delimiter, quote, escape, comment] =
+            [keys::INPUT_DELIMITER, keys::QUOTE, keys::ESCAPE, keys::COMMENT]
+                .map(|key| character(config, &key, problems));
+        let mut dialect = Box::new(ReaderBuilder::new());
+        dialect
+            .has_headers(false)
+            .delimiter(delimiter?)
+            .quote(quote?)
+            .escape(escape)
+            .comment(comment)
+            .double_quote(config.flag(&keys::DOUBLE_QUOTE))
+            .quoting(config.flag(&keys::QUOTING))
+            .flexible(true);
+        let columns: Vec<_> =
+            config.list(&keys::INPUT_COLUMNS).into_iter().map(str::to_owned).collect();
+        Some(Self {
+            dialect,
+            idle: Mutex::default(),
+            is_flexible: config.flag(&keys::FLEXIBLE),
+            has_header: config.flag(&keys::HEADERS),
+            header_gives_names: columns.is_empty() && medium != Medium::Table,
+            trims_fields: matches!(config.choice(&keys::TRIM), "fields" | "all"),
+            trims_header: matches!(config.choice(&keys::TRIM), "headers" | "all"),
+            columns,
+        })
+    }
+
+    pub fn parse(
+        &self,
+        payload: &str,
+        position: &Position,
+        emit: &mut Emit,
+    ) -> Result<(), EncodeError> {
+        let idle = lock(&self.idle).pop();
+        let mut reader = idle.unwrap_or_else(|| self.dialect.from_reader(Cursor::default()));
+        *reader.get_mut() = Cursor::new(payload.into());
+        reader.seek_raw(SeekFrom::Start(0), csv::Position::new()).map_err(not_csv)?;
+        let outcome = self.parse_lines(reader.records(), position, emit);
+        lock(&self.idle).push(reader);
+        outcome
+    }
+
+    fn parse_lines(
+        &self,
+        lines: impl Iterator<Item = csv::Result<StringRecord>>,
+        position: &Position,
+        emit: &mut Emit,
+    ) -> Result<(), EncodeError> {
+        let mut lines = lines.peekable();
+        let mut names: Vec<&str> = self.columns.iter().map(String::as_str).collect();
+        let header = lines.next_if(|_| self.has_header).map(|line| read(line, self.trims_header));
+        let header = header.transpose()?;
+        if let Some(header) = &header {
+            // Taking a lone row for a header would drop it without a trace.
+            let is_surely_a_header = *position == Position::Index(0) || *header == names;
+            if lines.peek().is_none() && !is_surely_a_header {
+                return Err(
+                    "the payload is one line, which input.format.headers=true would skip".into()
+                );
+            }
+            if self.header_gives_names {
+                names = header.iter().collect();
+            }
+        }
+        let mut width = header.as_ref().map(StringRecord::len);
+        for line in lines {
+            let line = read(line, self.trims_fields)?;
+            if !self.is_flexible && *width.get_or_insert(line.len()) != line.len() {
+                return Err(not_csv(
+                    "its lines differ in length, and input.format.flexible is false",
+                ));
+            }
+            insert(&names, &line, emit)?;
+        }
+        Ok(())
+    }
+}
+
+fn read(line: csv::Result<StringRecord>, trims: bool) -> Result<StringRecord, EncodeError> {
+    let mut line = line.map_err(not_csv)?;
+    if trims {
+        line.trim();
+    }
+    Ok(line)
+}
+
+fn not_csv(cause: impl Display) -> EncodeError {
+    format!("the payload is not CSV ({cause})")
+}

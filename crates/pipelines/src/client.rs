@@ -1,0 +1,68 @@
+//! Asks a running worker, over its REST API.
+
+use std::time::Duration;
+
+use offtake_core::{Error, Result, causes};
+use reqwest::{Method, StatusCode};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use url::Url;
+
+/// The worker itself gives up on a request after 90 s.
+pub const TIMEOUT: Duration = Duration::from_secs(100);
+
+pub struct WorkerClient {
+    /// It may hold a user and password, which no error repeats.
+    base: Url,
+    client: reqwest::Client,
+}
+
+impl WorkerClient {
+    pub fn new(url: &str) -> Result<Self> {
+        let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
+        let base = Url::parse(&url)
+            .map_err(|_| Error::fatal("--worker takes a URL such as http://127.0.0.1:8083"))?;
+        let client = reqwest::Client::builder().timeout(TIMEOUT).build().map_err(Error::fatal)?;
+        Ok(Self { base, client })
+    }
+
+    /// `None` is a 404.
+    pub async fn call(
+        &self,
+        method: Method,
+        path: &[&str],
+        query: Option<&str>,
+        body: Option<Value>,
+    ) -> Result<Option<Value>> {
+        let site = self.base.origin().ascii_serialization();
+        let mut url = self.base.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().extend(path);
+        }
+        url.set_query(query);
+        let request = self.client.request(method, url);
+        let request = if let Some(body) = body { request.json(&body) } else { request };
+        let response = request.send().await.map_err(|error| {
+            Error::fatal(format!(
+                "cannot reach the worker at {site}: {}; check --worker",
+                causes(&error.without_url())
+            ))
+        })?;
+        let status = response.status();
+        let body: Value = response.json().await.unwrap_or_default();
+        let cause = match status {
+            _ if status.is_success() => return Ok(Some(body)),
+            StatusCode::NOT_FOUND => return Ok(None),
+            StatusCode::UNAUTHORIZED => "give credentials as http://user:password@host:port",
+            _ => body["message"].as_str().unwrap_or("check --worker"),
+        };
+        Err(Error::fatal(format!("the worker at {site} answered {status}: {cause}")))
+    }
+
+    /// One of our own routes, under `/offtake`.
+    pub async fn report<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
+        let body = self.call(Method::GET, &["offtake", name], None, None).await?;
+        body.and_then(|body| serde_json::from_value(body).ok())
+            .ok_or_else(|| Error::fatal("--worker is not the address of an Offtake worker"))
+    }
+}

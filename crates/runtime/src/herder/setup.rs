@@ -1,0 +1,28 @@
+//! What a herder is made from.
+
+use std::sync::Arc;
+
+use offtake_core::cluster::{Cluster, OffsetStores};
+
+use crate::{Planner, TaskOptions};
+
+pub struct Setup {
+    pub planner: Arc<Planner>,
+    pub cluster: Arc<dyn Cluster>,
+    pub stores: Arc<dyn OffsetStores>,
+    pub options: TaskOptions,
+    /// Whether other workers may take tasks over. A fenced task then asks again, instead of failing.
+    pub has_peers: bool,
+}
+
+impl Setup {
+    /// For a worker that has no peers.
+    pub fn new(
+        planner: Arc<Planner>,
+        cluster: Arc<dyn Cluster>,
+        stores: Arc<dyn OffsetStores>,
+    ) -> Self {
+        let options = TaskOptions::new(&planner.worker);
+        Self { planner, cluster, stores, options, has_peers: false }
+    }
+}

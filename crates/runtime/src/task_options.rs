@@ -1,0 +1,47 @@
+//! The worker's settings for its tasks.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use offtake_core::config::Config;
+use offtake_core::{Alarm, OffsetStore, TaskContext, TaskMetrics};
+
+use crate::{ConnectorPlan, keys};
+
+/// What all of a worker's tasks have in common.
+#[derive(Clone)]
+pub struct TaskOptions {
+    pub flush_interval: Duration,
+    pub grace: Duration,
+    /// See `SourceContext::until_idle`.
+    pub until_idle: Option<Duration>,
+}
+
+impl TaskOptions {
+    pub fn new(worker: &Config) -> Self {
+        Self {
+            flush_interval: worker.millis(&keys::FLUSH_INTERVAL),
+            grace: worker.millis(&keys::GRACE),
+            until_idle: None,
+        }
+    }
+
+    pub(crate) fn context(
+        &self,
+        plan: &ConnectorPlan,
+        task_id: u32,
+        store: Arc<dyn OffsetStore>,
+        monitor: &Arc<TaskMetrics>,
+    ) -> TaskContext {
+        TaskContext {
+            connector: plan.name.clone(),
+            task_id,
+            task_count: plan.task_count,
+            store,
+            flush_interval: self.flush_interval,
+            monitor: monitor.clone(),
+            bad_records: plan.bad_records.apply(task_id, monitor),
+            alarm: Alarm::default(),
+        }
+    }
+}
