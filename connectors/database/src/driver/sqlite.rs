@@ -100,13 +100,15 @@ impl Driver for Sqlite {
 }
 
 fn reply(connection: &Connection, statement: &mut Statement) -> Answer {
-    let columns: Vec<_> = statement.column_names().map(str::to_owned).collect();
     let changes_before = connection.total_changes();
     let (mut found, mut rows) = (statement.raw_query(), Vec::new());
     while let Some(row) = found.next()? {
         let cell = |index| row.get_ref(index).map(|value| from_sqlite(value).display());
-        rows.push((0..columns.len()).map(cell).collect::<Result<_, _>>()?);
+        rows.push((0..row.as_ref().column_count()).map(cell).collect::<Result<_, _>>()?);
     }
+    drop(found);
+    // Only running a statement shows that another connection has changed its table.
+    let columns = statement.column_names().map(str::to_owned).collect();
     // `changes` would repeat an earlier statement's count.
     let affected =
         if connection.total_changes() == changes_before { 0 } else { connection.changes() };
