@@ -8,8 +8,8 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 
 use crate::context::Context;
 
+use crate::client::ClientSettings;
 use crate::security::msk;
-use crate::settings::ClientSettings;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 const CREATION_TIMEOUT: Duration = Duration::from_secs(15);

@@ -8,7 +8,7 @@ use offtake_java::Pattern;
 use rdkafka::admin::{NewTopic, TopicReplication};
 
 use crate::admin;
-use crate::settings::ClientSettings;
+use crate::client::ClientSettings;
 
 pub const ENABLE: Key = Key::flag(
     "topic.creation.enable",

@@ -2,6 +2,7 @@
 //! configured with the Java client's settings.
 
 mod admin;
+mod client;
 mod cluster;
 mod context;
 mod creation;
@@ -23,6 +24,7 @@ use offtake_core::{
     Result, StoredMessage, TaskContext,
 };
 
+use crate::client::ClientSettings;
 pub use crate::cluster::KafkaCluster;
 use crate::creation::Creation;
 use crate::internal::keys;
@@ -30,7 +32,7 @@ pub use crate::internal::keys::check_distributed;
 pub use crate::internal::{Connection, TopicStores, cluster_id};
 use crate::send::Writer;
 use crate::settings::BOOTSTRAP_SERVERS;
-use crate::settings::{ClientSettings, Role};
+use crate::settings::Role;
 use crate::sink::KafkaSink;
 use crate::topic_name::{TOPIC_RULE, is_topic_name};
 use crate::transaction::Transactions;

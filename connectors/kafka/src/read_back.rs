@@ -9,8 +9,8 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::Headers;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
+use crate::client::ClientSettings;
 use crate::context::Context;
-use crate::settings::ClientSettings;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 

@@ -7,7 +7,7 @@ mod tls;
 use offtake_core::config::{Config, Key, Problems};
 use offtake_java::ssl;
 
-use crate::settings::ClientSettings;
+use crate::client::ClientSettings;
 
 pub const PROTOCOL: Key = Key::choice(
     "security.protocol",

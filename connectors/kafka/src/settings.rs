@@ -1,13 +1,8 @@
 //! The Java client's settings, translated for librdkafka through one table.
 
-use std::collections::BTreeMap;
-
 use offtake_core::config::{self, Config, Key, Problems};
-use offtake_core::{Error, Result};
-use rdkafka::config::FromClientConfigAndContext;
-use rdkafka::error::KafkaError;
-use rdkafka::{ClientConfig, ClientContext};
 
+use crate::client::ClientSettings;
 use crate::security;
 
 const MAX: i64 = i32::MAX as i64;
@@ -181,12 +176,6 @@ impl Role {
     }
 }
 
-/// librdkafka's properties for one client. It holds secrets, so it has no `Debug`.
-#[derive(Clone, Default)]
-pub struct ClientSettings {
-    properties: BTreeMap<&'static str, String>,
-}
-
 impl ClientSettings {
     pub fn plan(
         role: Role,
@@ -265,38 +254,6 @@ impl ClientSettings {
         security::translate(java, &mut settings, problems);
         settings
     }
-
-    pub fn set(&mut self, name: &'static str, value: impl ToString) {
-        self.properties.insert(name, value.to_string());
-    }
-
-    pub fn get(&self, name: &str) -> Option<&str> {
-        self.properties.get(name).map(String::as_str)
-    }
-
-    pub fn set_default(&mut self, name: &'static str, value: String) {
-        self.properties.entry(name).or_insert(value);
-    }
-
-    pub fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
-        &self,
-        context: C,
-    ) -> Result<T> {
-        let mut config = ClientConfig::new();
-        for (name, value) in &self.properties {
-            config.set(*name, value);
-        }
-        config.create_with_context(context).map_err(|error| {
-            let cause = match error {
-                // Its own text would quote the value, which may be a key.
-                KafkaError::ClientConfig(_, _, name, _) => {
-                    format!("librdkafka refuses the value of {name}")
-                }
-                other => other.to_string(),
-            };
-            Error::fatal(format!("cannot create the Kafka client: {cause}"))
-        })
-    }
 }
 
 /// The client's Java settings: the worker's, and the connector's over them.
@@ -374,10 +331,7 @@ fn check_policy(overrides: &Config, prefix: &str, worker: &Config, problems: &mu
 mod tests {
     use super::*;
 
-    fn plan(
-        worker: &[(&str, &str)],
-        connector: &[(&str, &str)],
-    ) -> (BTreeMap<&'static str, String>, String) {
+    fn plan(worker: &[(&str, &str)], connector: &[(&str, &str)]) -> (ClientSettings, String) {
         let mut worker: Config = worker.iter().copied().collect();
         worker.set("bootstrap.servers", "PLAINTEXT://127.0.0.1:1");
         let mut problems = Problems::default();
@@ -387,7 +341,7 @@ mod tests {
             &worker,
             &mut problems,
         );
-        (settings.unwrap().properties, problems.to_string())
+        (settings.unwrap(), problems.to_string())
     }
 
     #[test]
@@ -400,20 +354,20 @@ mod tests {
             "message.timeout.ms",
             "bootstrap.servers",
         ]
-        .map(|name| &properties[name]);
+        .map(|name| properties.get(name).unwrap());
         assert_eq!(found, ["true", "all", "murmur2_random", "0", "127.0.0.1:1"]);
     }
 
     #[test]
     fn without_idempotence_one_request_is_in_flight_so_retries_keep_order() {
         let (properties, _) = plan(&[("producer.enable.idempotence", "false")], &[]);
-        assert_eq!(properties["max.in.flight"], "1");
+        assert_eq!(properties.get("max.in.flight"), Some("1"));
     }
 
     #[test]
     fn an_override_wins_if_the_policy_allows_it() {
         let connector = [("producer.override.linger.ms", "7")];
-        assert_eq!(plan(&[("producer.linger.ms", "50")], &connector).0["linger.ms"], "7");
+        assert_eq!(plan(&[("producer.linger.ms", "50")], &connector).0.get("linger.ms"), Some("7"));
         let (_, errors) = plan(&[(OVERRIDE_POLICY.name, "principal")], &connector);
         assert!(
             errors.starts_with("producer.override.linger.ms: may not be overridden"),
@@ -423,6 +377,9 @@ mod tests {
 
     #[test]
     fn a_secured_worker_secures_its_producers() {
-        assert_eq!(plan(&[("security.protocol", "ssl")], &[]).0["security.protocol"], "SSL");
+        assert_eq!(
+            plan(&[("security.protocol", "ssl")], &[]).0.get("security.protocol"),
+            Some("SSL")
+        );
     }
 }

@@ -14,7 +14,6 @@ use offtake_core::{Medium, OffsetKey, Partition, Record};
 use serde_json::{Value, json};
 
 use crate::envelope::Members;
-use crate::subjects::Subjects;
 use crate::{Document, EncodeError, OutputSpec};
 
 /// The two branches of `["null", T]`, as zigzag varints.
@@ -108,15 +107,16 @@ pub struct AvroEnvelope {
 }
 
 impl AvroEnvelope {
+    /// `register` gives the prefix by which a Schema Registry would name the schema, if there is one.
     pub fn new(
         members: Members,
         target: OutputSpec,
-        registry: Option<&Subjects>,
+        register: Option<impl Fn(&str) -> Result<Vec<u8>, EncodeError>>,
     ) -> Result<Self, String> {
         let schema = envelope_schema(target.shape).to_string();
-        let prefix = match (target.medium, registry) {
+        let prefix = match (target.medium, register) {
             (Medium::Stream, _) => Vec::new(),
-            (_, Some(subjects)) => subjects.prefix(&schema, None)?.into(),
+            (_, Some(register)) => register(&schema)?,
             (_, None) => single_object_prefix(&schema).map_err(|error| error.to_string())?,
         };
         Ok(Self {

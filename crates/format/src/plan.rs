@@ -192,7 +192,9 @@ fn plan_document(
             problems.error(key.name, "cannot be combined with output.format=avro, which keeps the payload as bytes; remove one");
         }
         check_schema_names(config, members, target.shape, problems);
-        let envelope = AvroEnvelope::new(members, target, registry);
+        let register =
+            registry.map(|subjects| |schema: &str| subjects.prefix(schema, None).map(Vec::from));
+        let envelope = AvroEnvelope::new(members, target, register);
         let envelope = envelope.map_err(|error| problems.error(keys::FORMAT.name, error)).ok()?;
         let framing = Framing::Avro { schema: envelope.schema.clone() };
         return Some((Box::new(envelope), framing));

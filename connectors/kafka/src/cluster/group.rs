@@ -17,9 +17,9 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use tokio::sync::{Notify, SetOnce};
 
 use super::session::{Lapse, Session, SessionState};
+use crate::client::ClientSettings;
 use crate::context::{Context, STATISTICS_INTERVAL};
 use crate::internal::{Connection, keys};
-use crate::settings::ClientSettings;
 
 const POLL: Duration = Duration::from_millis(100);
 /// How long a worker that is leaving waits for a rebalance to finish.

@@ -13,8 +13,9 @@ use rdkafka::{Offset, TopicPartitionList};
 
 use super::keys;
 use crate::admin;
+use crate::client::ClientSettings;
 use crate::context::Context;
-use crate::settings::{ClientSettings, Role};
+use crate::settings::Role;
 
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 const COMPACT: (&str, &str) = ("cleanup.policy", "compact");

@@ -11,7 +11,8 @@ use tokio::sync::OnceCell;
 
 use super::connection::Owner;
 use super::{Connection, InternalTopic, Log, LogRecord, Outgoing, keys};
-use crate::settings::{BOOTSTRAP_SERVERS, ClientSettings, Role, layers};
+use crate::client::ClientSettings;
+use crate::settings::{BOOTSTRAP_SERVERS, Role, layers};
 
 /// A worker's own store, and the topics that connectors choose instead.
 pub struct TopicStores {

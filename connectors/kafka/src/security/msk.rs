@@ -17,7 +17,7 @@ use base64::Engine;
 use rdkafka::client::OAuthToken;
 use url::Url;
 
-use crate::settings::ClientSettings;
+use crate::client::ClientSettings;
 
 /// Put this in an `impl ClientContext`, and its producers and consumers can log in to MSK.
 macro_rules! msk_iam_tokens {

@@ -4,7 +4,7 @@ use offtake_core::config::{Config, Key, Problems};
 use offtake_java::jaas::{self, Login};
 
 use super::msk;
-use crate::settings::ClientSettings;
+use crate::client::ClientSettings;
 
 const MECHANISM: Key = Key::choice(
     "sasl.mechanism",

@@ -3,7 +3,7 @@
 use offtake_core::config::{Config, Problems};
 use offtake_java::ssl::{HOST_CHECK, KeyStores};
 
-use crate::settings::ClientSettings;
+use crate::client::ClientSettings;
 
 pub fn translate(java: &Config, settings: &mut ClientSettings, problems: &mut Problems) {
     let stores = KeyStores::read(java, problems);

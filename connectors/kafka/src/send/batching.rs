@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use offtake_core::{EncodedBatch, Message};
 
-use crate::settings::ClientSettings;
+use crate::client::ClientSettings;
 
 /// The bytes of a record batch's own header.
 pub const BATCH_OVERHEAD: usize = 61;

@@ -18,9 +18,9 @@ use super::batching::headers_of;
 use super::lane::LaneId;
 use super::pause::Paused;
 use super::refusal::{self, Refusal};
+use crate::client::ClientSettings;
 use crate::context::without_duration;
 use crate::security::msk::msk_iam_tokens;
-use crate::settings::ClientSettings;
 
 const SUBJECT: &str = "kafka";
 /// How long Kafka may leave a call unanswered before the task's status says so.

@@ -14,9 +14,10 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use self::open::{Commit, Transaction};
+use crate::client::ClientSettings;
 use crate::internal::keys::{GROUP, OFFSET_TOPIC};
 use crate::send::Writer;
-use crate::settings::{ClientSettings, Role, TRANSACTION_TIMEOUT, layers};
+use crate::settings::{Role, TRANSACTION_TIMEOUT, layers};
 
 pub const BOUNDARY: Key = Key::choice(
     "transaction.boundary",

@@ -1,48 +1,11 @@
-//! What a function is, and those for logic, nulls, JSON and casts.
+//! The list of all functions, and those for logic, nulls, JSON and casts.
 
 use std::cmp::Ordering;
 
+use super::function::{Argument, Function, MANY, Outcome, lazy, strict};
 use super::{numbers, strings, time};
 use crate::document::member;
 use crate::{Dialect, EncodeError, Kind, Node, Value};
-
-pub type Outcome = Result<Value, EncodeError>;
-type Argument<'a> = &'a dyn Fn(usize) -> Outcome;
-
-pub const MANY: usize = usize::MAX;
-
-pub struct Function {
-    /// Its spellings, divided by spaces.
-    names: &'static str,
-    least: usize,
-    most: usize,
-    body: Body,
-}
-
-enum Body {
-    /// Null if any argument is.
-    Strict(fn(&[Value]) -> Outcome),
-    /// Takes the number of arguments, and computes only those that it needs.
-    Lazy(fn(usize, Argument) -> Outcome),
-}
-
-pub const fn strict(
-    names: &'static str,
-    least: usize,
-    most: usize,
-    body: fn(&[Value]) -> Outcome,
-) -> Function {
-    Function { names, least, most, body: Body::Strict(body) }
-}
-
-pub const fn lazy(
-    names: &'static str,
-    least: usize,
-    most: usize,
-    body: fn(usize, Argument) -> Outcome,
-) -> Function {
-    Function { names, least, most, body: Body::Lazy(body) }
-}
 
 impl Function {
     /// `name` is in capitals.
@@ -50,29 +13,7 @@ impl Function {
         let mut all = [GENERAL, numbers::FUNCTIONS, strings::FUNCTIONS, time::FUNCTIONS]
             .into_iter()
             .flatten();
-        all.find(|function| function.names.split(' ').any(|own| own == name))
-    }
-
-    pub fn name(&self) -> &'static str {
-        self.names.split(' ').next().unwrap_or_default()
-    }
-
-    pub fn takes(&self, count: usize) -> bool {
-        (self.least..=self.most).contains(&count)
-    }
-
-    /// It must take `count` arguments.
-    pub fn call(&self, count: usize, argument: Argument) -> Outcome {
-        match self.body {
-            Body::Lazy(body) => body(count, argument),
-            Body::Strict(body) => {
-                let values = (0..count).map(argument).collect::<Result<Vec<_>, _>>()?;
-                if values.iter().any(Value::is_null) {
-                    return Ok(Value::Null);
-                }
-                body(&values).map_err(|cause| format!("in {}, {cause}", self.name()))
-            }
-        }
+        all.find(|function| function.is_called(name))
     }
 }
 

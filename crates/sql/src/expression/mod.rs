@@ -1,5 +1,6 @@
 //! Expressions, as trees in which every operator is a function.
 
+mod function;
 mod functions;
 mod numbers;
 mod strings;
@@ -7,7 +8,7 @@ pub mod time;
 
 use sqlparser::ast::{self, Expr as Tree, FunctionArg, FunctionArgExpr, FunctionArguments};
 
-pub use self::functions::Function;
+pub use self::function::Function;
 use crate::cursor::{Cursor, Parsed, located};
 use crate::{EncodeError, Value};
 

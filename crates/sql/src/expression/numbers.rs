@@ -2,7 +2,7 @@
 
 use bigdecimal::{BigDecimal, RoundingMode, Zero};
 
-use super::functions::{Function, Outcome, strict};
+use super::function::{Function, Outcome, strict};
 use crate::Value;
 
 /// The digits that a quotient has beyond its dividend's, as in MySQL.

@@ -2,7 +2,7 @@
 
 use base64::prelude::*;
 
-use super::functions::{Function, MANY, Outcome, lazy, strict};
+use super::function::{Function, MANY, Outcome, lazy, strict};
 use crate::Value;
 
 /// Keeps a payload from choosing how much memory a result takes.

@@ -7,7 +7,7 @@ use chrono::{
     DateTime, Datelike, Months, NaiveDate, NaiveDateTime, SubsecRound, TimeDelta, Timelike, Utc,
 };
 
-use super::functions::{Function, Outcome, strict};
+use super::function::{Function, Outcome, strict};
 use crate::{EncodeError, Value};
 
 const OUT_OF_RANGE: &str = "the time is out of range";

@@ -16,8 +16,8 @@ use super::lane::LaneId;
 use super::producer::{DeliveryReport, Producer, ProducerBatch};
 use super::steps::Steps;
 use super::topics::Topics;
+use crate::client::ClientSettings;
 use crate::creation::Creation;
-use crate::settings::ClientSettings;
 
 const HEALTH_CHECK: Duration = Duration::from_secs(1);
 
