@@ -62,17 +62,15 @@ impl SqlSession {
         self.attach_to_new("VIEW", &view.name, attachments).await
     }
 
-    pub(crate) async fn drop_relation(&mut self, name: &str, sql: &str, plain: &str) -> Result<()> {
+    pub(crate) async fn drop_relations(
+        &mut self,
+        names: &[String],
+        sql: &str,
+        plain: &str,
+    ) -> Result<()> {
         let mut attached = self.host.pipelines().await?;
         attached.retain(|pipeline| {
-            let rest = pipeline
-                .definition
-                .name()
-                .strip_prefix(name)
-                .and_then(|rest| rest.strip_prefix('.'));
-            let table = pipeline.definition.config.text(&keys::TABLE);
-            rest.is_some_and(|rest| !rest.contains('.'))
-                && table.is_none_or(|table| table == name)
+            names.iter().any(|name| is_connector_of(name, &pipeline.definition))
                 && self.db.holds(&pipeline.definition.config)
         });
         if attached.is_empty() {
@@ -208,5 +206,17 @@ impl SqlSession {
             .await?;
         }
         Ok(())
+    }
+}
+
+/// The connectors of a table or view are pipelines called `relation.connector`.
+fn is_connector_of(relation: &str, definition: &Definition) -> bool {
+    let Some(connector) = definition.name().strip_prefix(&format!("{relation}.")) else {
+        return false;
+    };
+    match definition.config.text(&keys::TABLE) {
+        Some(table) => table == relation,
+        // With another dot, the relation would be a schema's name and not a view's.
+        None => !connector.contains('.'),
     }
 }

@@ -77,8 +77,8 @@ impl SqlSession {
             Statement::EnableFeature => {}
             Statement::CreateTable(table) => self.create_table(table).await?,
             Statement::CreateView(view) => self.create_view(view).await?,
-            Statement::DropRelation { name, sql, plain } => {
-                self.drop_relation(&name, &sql, &plain).await?;
+            Statement::DropRelations { names, sql, plain } => {
+                self.drop_relations(&names, &sql, &plain).await?;
             }
             Statement::Create { definition, is_inferred, on_existing } => {
                 self.create(definition, is_inferred, on_existing).await?;

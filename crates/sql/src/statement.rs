@@ -38,9 +38,9 @@ pub enum Statement {
     },
     CreateTable(NewTable),
     CreateView(View),
-    /// Drops a table or view, which may have connectors. `plain` lacks `MATERIALIZED`.
-    DropRelation {
-        name: String,
+    /// Drops tables or views, which may have connectors. `plain` lacks `MATERIALIZED`.
+    DropRelations {
+        names: Vec<String>,
         sql: String,
         plain: String,
     },
@@ -128,7 +128,8 @@ fn other_statement(cursor: &mut Cursor, database: Dialect) -> Parsed<Statement> 
     if ["DROP TABLE", "DROP VIEW", "DROP MATERIALIZED VIEW"].iter().any(|verb| cursor.eat(verb)) {
         let plain = format!("DROP {}", ddl::requote(cursor, cursor.at - 1..cursor.end(), database));
         cursor.eat("IF EXISTS");
-        return Ok(Statement::DropRelation { name: cursor.dotted_name(database)?, sql, plain });
+        let names = cursor.separated(",", |cursor| cursor.dotted_name(database))?;
+        return Ok(Statement::DropRelations { names, sql, plain });
     }
     Ok(Statement::Other(sql))
 }

@@ -93,6 +93,30 @@ async fn the_documented_table_is_fed_from_s2(bench: Bench) {
     assert_eq!(bench.order_ids().await, [1, 2, 3]);
 }
 
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs postgres and s2"]
+async fn dropping_two_tables_drops_the_connectors_of_both() {
+    let bench = Bench::shared("postgres").await;
+    let source = S2Stream::holding(&[r#"{"id": 1}"#]).await;
+    let table = |table: &str, connector: &str| {
+        let config = json!({
+            "basin": source.basin, "stream": "orders", "endpoint": source.endpoint,
+            "auth_token": "none", "start_from": "Beginning",
+        });
+        let connectors = json!([{
+            "name": connector,
+            "transport": {"name": "s2_input", "config": config},
+            "format": {"name": "json", "config": {"update_format": "raw"}},
+        }]);
+        format!("CREATE TABLE {table} (id BIGINT) WITH ('connectors' = '{connectors}');")
+    };
+    let create = table("refunds", "s2") + &table("orders", "s2.eu");
+    bench.catch_up(&create).await.success();
+    assert_eq!(bench.rows("DROP TABLE refunds, orders; SHOW PIPELINES").await, [""; 0]);
+    bench.catch_up(&create).await.success();
+    assert_eq!(bench.order_ids().await, [1]);
+}
+
 async fn a_delete_removes_its_row(bench: Bench) {
     let row = |id: u32, name: Value| json!({"id": id, "name": name, "tags": [id]});
     let (alice, bob, nameless) =
