@@ -8,7 +8,7 @@ use offtake_core::{Error, Result, blocking};
 use rdkafka::admin::{NewTopic, TopicReplication};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::producer::{FutureProducer, Producer};
+use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord, Producer};
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::keys;
@@ -95,7 +95,7 @@ pub struct Connection {
     pub(super) owner: Owner,
     pub consumer: ClientSettings,
     admin: ClientSettings,
-    pub(super) producer: FutureProducer<Context>,
+    producer: FutureProducer<Context>,
     /// Reads uncommitted, so that the ends it finds lie past any open transaction.
     metadata_client: Arc<BaseConsumer<Context>>,
 }
@@ -233,6 +233,28 @@ impl Connection {
             })
         })
         .await
+    }
+
+    pub(super) async fn send(
+        &self,
+        message: FutureRecord<'_, Vec<u8>, Vec<u8>>,
+    ) -> Result<DeliveryFuture> {
+        let topic = message.topic;
+        let queued = match self.producer.send_result(message) {
+            // librdkafka repeats a denial until it next reads the topic's metadata, and the right
+            // may have been granted since.
+            Err((KafkaError::MessageProduction(Code::TopicAuthorizationFailed), message)) => {
+                let (producer, name) = (self.producer.clone(), topic.to_owned());
+                blocking(move || {
+                    let metadata = producer.client().fetch_metadata(Some(&name), TIMEOUT);
+                    metadata.map(drop).map_err(|error| cannot_reach(&name, &error))
+                })
+                .await?;
+                self.producer.send_result(message)
+            }
+            queued => queued,
+        };
+        queued.map_err(|(error, _)| self.write_failure(topic, &error))
     }
 
     pub(super) fn write_failure(&self, topic: &str, error: &KafkaError) -> Error {

@@ -113,16 +113,14 @@ impl Log {
 
     /// Returns once the records are durable, with the offset after them in each partition.
     pub async fn write(&self, records: Vec<Outgoing>) -> Result<Vec<i64>> {
-        let send = |record: &Outgoing| {
+        let mut deliveries = Vec::new();
+        for record in &records {
             let mut message = FutureRecord::to(&self.topic).key(&record.key);
             (message.payload, message.partition) = (record.value.as_ref(), record.partition);
-            self.connection
-                .producer
-                .send_result(message)
-                .map_err(|(error, _)| self.connection.write_failure(&self.topic, &error))
-        };
+            deliveries.push(self.connection.send(message).await?);
+        }
         let mut ends = vec![0; self.progress.borrow().positions.len()];
-        for delivery in records.iter().map(send).collect::<Result<Vec<_>>>()? {
+        for delivery in deliveries {
             let delivery = delivery
                 .await
                 .map_err(Error::transient)?
