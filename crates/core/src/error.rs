@@ -2,6 +2,10 @@ use std::fmt::Display;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Begins the message of a denial. `ErrorKind` and `Error` are released and cannot grow, and in the
+/// text the mark also survives being quoted by another error.
+const DENIED: &str = "no access: ";
+
 /// What the task loop does about an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
@@ -39,6 +43,17 @@ impl Error {
 
     pub fn fatal(message: impl Display) -> Self {
         Self::new(ErrorKind::Fatal, message)
+    }
+
+    /// Credentials or a permission were refused, or no credentials could be had. Return it from the
+    /// source or destination without retrying. A task that has never worked then fails. One that has
+    /// is opened again with new clients and secrets, and fails only if the denial lasts.
+    pub fn denied(message: impl Display) -> Self {
+        Self::fatal(format!("{DENIED}{message}"))
+    }
+
+    pub fn is_denied(&self) -> bool {
+        self.kind == ErrorKind::Fatal && self.message.contains(DENIED)
     }
 
     pub fn is_transient(&self) -> bool {

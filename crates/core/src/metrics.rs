@@ -1,7 +1,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt::Display;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use crate::{Backoff, Histogram, Result, lock};
 
@@ -49,6 +49,7 @@ pub struct TaskMetrics {
     pub throttles: Counter,
     /// Stretches of data that the service had lost, and that the config said to pass over.
     pub gaps: Counter,
+    has_source_worked: AtomicBool,
     retry_causes: Mutex<BTreeMap<String, String>>,
     lag_ms: Mutex<BTreeMap<String, i64>>,
     topics: Mutex<BTreeSet<String>>,
@@ -56,6 +57,16 @@ pub struct TaskMetrics {
 }
 
 impl TaskMetrics {
+    /// A source calls this when the service has let it read, even if there was nothing to read.
+    /// From then on an `Error::denied` is retried.
+    pub fn source_worked(&self) {
+        self.has_source_worked.store(true, Ordering::Relaxed);
+    }
+
+    pub fn has_source_worked(&self) -> bool {
+        self.has_source_worked.load(Ordering::Relaxed) || self.records_in.get() > 0
+    }
+
     /// Notes that `subject` is failing and being retried. A cause is logged once, not at each try.
     pub fn retrying(&self, subject: &str, cause: impl Display) {
         self.retries.add(1);

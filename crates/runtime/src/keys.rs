@@ -32,6 +32,14 @@ pub const RETRY_CAP: Key = Key::int(
 )
 .or("10000");
 
+pub const ACCESS_TIMEOUT: Key = Key::int(
+    "errors.retry.access.timeout.ms",
+    -1,
+    i64::MAX,
+    "How long a task that has worked retries refused credentials, a missing permission or a lack of local resources before it fails. -1 is for ever.",
+)
+.or("3600000");
+
 pub const EXACTLY_ONCE_SUPPORT: Key = Key::choice(
     "exactly.once.support",
     &["requested", "required"],
@@ -61,6 +69,7 @@ pub const CONNECTOR: &[Key] = &[
     TOLERANCE,
     BUDGET,
     RETRY_CAP,
+    ACCESS_TIMEOUT,
     Key::text("errors.retry.timeout", "Transient faults are retried without limit.").no_effect(),
     Key::text("errors.log.enable", "Bad records are always logged, without their contents.")
         .also(&["errors.log.include.messages"])

@@ -15,6 +15,7 @@ mod planner;
 mod plugins;
 mod preview;
 pub mod references;
+mod retry;
 mod session;
 pub mod state;
 mod status;

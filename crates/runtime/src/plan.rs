@@ -24,6 +24,8 @@ pub struct ConnectorPlan {
     pub budget: u32,
     pub bad_records: dead_letters::Policy,
     pub retry_cap: Duration,
+    /// `None` retries denials for ever.
+    pub access_timeout: Option<Duration>,
 }
 
 impl ConnectorPlan {

@@ -1,6 +1,7 @@
 //! Turns a connector's config into something that can run, or into a list of its problems.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use offtake_core::config::{self, Config, Key, NAME, Problems, TOPIC};
 use offtake_core::{DestinationPlugin, Guarantee, Medium, Resumption, SourcePlugin};
@@ -115,6 +116,9 @@ impl Planner {
             budget: config.int(&keys::BUDGET),
             bad_records,
             retry_cap: config.millis(&keys::RETRY_CAP),
+            access_timeout: u64::try_from(config.int::<i64>(&keys::ACCESS_TIMEOUT))
+                .ok()
+                .map(Duration::from_millis),
         };
         (!problems.has_errors()).then_some(plan)
     }

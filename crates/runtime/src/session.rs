@@ -4,6 +4,7 @@
 //! before it see their queue close and stop, and the ones after it finish what they hold.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::future::OptionFuture;
@@ -45,6 +46,8 @@ pub struct Session<'a> {
     pub stop: CancellationToken,
     /// Whether the sessions before it opened well, and then failed at their first records.
     pub is_stuck: bool,
+    /// Set when encoding or writing fails, as opposed to opening or reading.
+    pub delivery_failed: &'a AtomicBool,
 }
 
 type Written = (Arc<Step>, Vec<Unconfirmed>, Receipt);
@@ -122,10 +125,13 @@ impl Session<'_> {
         let reading = self.read(&mut **source.insert(opened), batches);
         let writing = self.write_all(destination, to_write, written, last_batch);
         let producing = async { Ok(tokio::join!(reading, encoding, writing)) };
-        let ((read, encoded, wrote), ()) =
-            tokio::try_join!(producing, self.confirm_all(to_confirm))?;
-        // A later stage holds older records, so its error is the one to report.
-        wrote.and(encoded?).and(read)
+        let delivering = async {
+            let ((read, encoded, wrote), ()) =
+                tokio::try_join!(producing, self.confirm_all(to_confirm))?;
+            // A later stage holds older records, so its error is the one to report.
+            wrote.and(encoded?).map(|()| read)
+        };
+        delivering.await.inspect_err(|_| self.delivery_failed.store(true, Ordering::Relaxed))?
     }
 
     async fn read(

@@ -8,11 +8,13 @@ use std::time::Duration;
 use futures::FutureExt;
 use offtake_core::{Backoff, Budget, Error, ErrorKind, OffsetStore, Result, TaskMetrics};
 use tokio::sync::watch;
+use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::Instrument;
 
 use crate::ConnectorPlan;
 use crate::ownership::Ownership;
+use crate::retry::{Denials, Stage};
 use crate::session::{self, Ending, Session};
 use crate::status::StatusKeeper;
 use crate::task_options::TaskOptions;
@@ -172,10 +174,17 @@ impl Supervisor {
     async fn supervise(&self) -> Result<TaskState> {
         let mut backoff = Backoff::new(Duration::from_millis(100), self.plan.retry_cap);
         let mut fruitless_sessions = 0;
+        let mut denials = Denials::default();
         while self.wait_while_paused().await {
+            let (began, delivery_failed) = (Instant::now(), AtomicBool::new(false));
             let (steps, read) = (self.monitor.steps.get(), self.monitor.records_in.get());
             // After just one, the records may have arrived, and only their confirmation been lost.
-            let outcome = self.run_session(fruitless_sessions > 1).await;
+            let outcome = self.run_session(fruitless_sessions > 1, &delivery_failed).await;
+            let stage =
+                if delivery_failed.into_inner() { Stage::Delivering } else { Stage::Reading };
+            let outcome = outcome.map_err(|error| {
+                denials.judge(error, stage, began, &self.monitor, self.plan.access_timeout)
+            });
             let is_fruitless =
                 self.monitor.records_in.get() > read && self.monitor.steps.get() == steps;
             fruitless_sessions = if is_fruitless { fruitless_sessions + 1 } else { 0 };
@@ -206,7 +215,7 @@ impl Supervisor {
                 && self.ownership.as_ref().is_some_and(|ownership| ownership.has_peers))
     }
 
-    async fn run_session(&self, is_stuck: bool) -> Result<Ending> {
+    async fn run_session(&self, is_stuck: bool, delivery_failed: &AtomicBool) -> Result<Ending> {
         let mut context =
             self.options.context(&self.plan, self.id, self.store.clone(), &self.monitor);
         if let Some(ownership) = &self.ownership {
@@ -227,6 +236,7 @@ impl Supervisor {
             drain: drain.clone(),
             stop: self.stop.clone(),
             is_stuck,
+            delivery_failed,
         };
         let mut running = std::pin::pin!(session.run());
         tokio::select! {
