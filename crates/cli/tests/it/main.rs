@@ -16,6 +16,7 @@ mod kafka_sessions;
 mod kinesis;
 mod kinesis_access;
 mod kinesis_faults;
+mod long_runs;
 mod published;
 mod pubsub;
 mod s2_nats;

@@ -1,0 +1,1 @@
+//! Kinesis and MSK on a real cloud's network.

@@ -1,0 +1,1 @@
+//! S2, NATS, databases and registries on a real network.

@@ -1,0 +1,1 @@
+//! Cost follows the live work, not what has gone before.

@@ -1,0 +1,1 @@
+//! A connector harms only itself.

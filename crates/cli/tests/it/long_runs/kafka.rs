@@ -1,0 +1,1 @@
+//! Many Kafka connectors in one worker, and a login that changes.

@@ -1,0 +1,1 @@
+//! Logs, signals, REST clients and secrets.
