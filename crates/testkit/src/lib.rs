@@ -4,6 +4,7 @@ pub mod brokers;
 pub mod browser;
 pub mod cluster;
 pub mod conformance;
+pub mod http_proxy;
 pub mod kafka;
 mod kafka_wire;
 pub mod kinesis;
