@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use offtake_core::{Error, Result};
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier};
+use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use crate::context::Context;
-
 use crate::client::ClientSettings;
+use crate::context::{Context, recent_fault_of};
 use crate::security::msk;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -19,18 +19,28 @@ pub fn is_available(settings: &ClientSettings) -> bool {
     settings.get(msk::LOGIN_PROPERTY).is_none()
 }
 
-fn connect(settings: &ClientSettings) -> Result<AdminClient<Context>> {
+async fn connect(settings: &ClientSettings) -> Result<AdminClient<Context>> {
     if !is_available(settings) {
         return Err(Error::fatal("topics cannot be managed over MSK IAM; create them beforehand"));
     }
     let mut settings = settings.clone();
     settings.set("allow.auto.create.topics", false);
-    settings.create(Context::default())
+    settings.open(Context::default()).await
+}
+
+/// Why these settings cannot connect, unless that may pass by itself. Nor does the crate's admin
+/// client hear of a refused login, so this tries with a consumer.
+fn lasting_fault(settings: &ClientSettings) -> Option<Error> {
+    let consumer: BaseConsumer<Context> = settings.create(Context::default()).ok()?;
+    if consumer.client().fetch_cluster_id(TIMEOUT).is_some() {
+        return None;
+    }
+    recent_fault_of(&consumer).filter(|fault| !fault.is_transient())
 }
 
 /// One of the topic's configs, if the topic exists and we may ask.
 pub async fn topic_setting(settings: &ClientSettings, topic: &str, name: &str) -> Option<String> {
-    let admin = connect(settings).ok()?;
+    let admin = connect(settings).await.ok()?;
     let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
     let described = admin.describe_configs(&[ResourceSpecifier::Topic(topic)], &options).await;
     // Dropping a client joins its threads.
@@ -45,7 +55,7 @@ pub async fn create_topic(
     topic: &NewTopic<'_>,
     keys: &'static str,
 ) -> Result<()> {
-    let admin = connect(settings)?;
+    let admin = connect(settings).await?;
     let options = AdminOptions::new()
         .request_timeout(Some(CREATION_TIMEOUT))
         .operation_timeout(Some(CREATION_TIMEOUT / 2));
@@ -53,27 +63,33 @@ pub async fn create_topic(
         Ok(mut outcomes) => outcomes.pop().and_then(Result::err).map(|(_, code)| code),
         Err(error) => Some(error.rdkafka_error_code().unwrap_or(Code::Fail)),
     };
-    let name = topic.name.to_owned();
+    let (name, settings) = (topic.name.to_owned(), settings.clone());
     offtake_core::blocking(move || {
         let Some(code) = code.filter(|code| *code != Code::TopicAlreadyExists) else {
             return Ok(());
         };
         let cause = format!("cannot create topic {name}: {code}");
-        let advice = match code {
-            Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed => {
-                "grant this client Create on it, or create it beforehand"
-            }
+        let refusal = match code {
+            Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed => Error::denied(
+                format!("{cause}; grant this client Create on it, or create it beforehand"),
+            ),
             Code::InvalidReplicationFactor
             | Code::InvalidPartitions
             | Code::InvalidConfig
             | Code::InvalidRequest
-            | Code::PolicyViolation => &format!("correct the {keys} settings"),
-            Code::InvalidTopic => "correct its name",
-            _ => return Err(Error::transient(format!("{cause}; check the brokers and admin.*"))),
+            | Code::PolicyViolation => {
+                Error::fatal(format!("{cause}; correct the {keys} settings"))
+            }
+            Code::InvalidTopic => Error::fatal(format!("{cause}; correct its name")),
+            _ => {
+                let unanswered =
+                    Error::transient(format!("{cause}; check the brokers and admin.*"));
+                return Err(lasting_fault(&settings).unwrap_or(unanswered));
+            }
         };
         match admin.inner().fetch_metadata(Some(&name), CREATION_TIMEOUT) {
             Ok(found) if found.topics().iter().any(|topic| topic.error().is_none()) => Ok(()),
-            Ok(_) => Err(Error::fatal(format!("{cause}; {advice}"))),
+            Ok(_) => Err(refusal),
             Err(_) => Err(Error::transient(cause)),
         }
     })

@@ -1,26 +1,40 @@
 //! The callbacks of clients that carry no records.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use offtake_core::lock;
+use offtake_core::{Error, lock};
 use rdkafka::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::ConsumerContext;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use serde::Deserialize;
 
+use crate::fault;
 use crate::security::msk::msk_iam_tokens;
 
 pub const STATISTICS_INTERVAL: Duration = Duration::from_millis(500);
+/// librdkafka reports a fault that lasts every 30 s.
+const FAULT_LIFETIME: Duration = Duration::from_secs(35);
 
 pub struct Context<S = ()> {
     pub state: S,
-    last_error: Mutex<Option<String>>,
+    last_fault: LastFault,
     last_heard: Mutex<Option<Instant>>,
     is_joining: AtomicBool,
+}
+
+/// Why a connection last failed. A call that then times out cannot say.
+#[derive(Clone, Default)]
+pub struct LastFault(Arc<Mutex<Option<(Instant, Error)>>>);
+
+impl LastFault {
+    pub fn if_recent(&self) -> Option<Error> {
+        let (at, fault) = lock(&self.0).clone()?;
+        (at.elapsed() < FAULT_LIFETIME).then_some(fault)
+    }
 }
 
 /// The part of librdkafka's statistics that is used.
@@ -47,15 +61,20 @@ impl Default for Context {
     }
 }
 
+impl Context {
+    pub fn reporting_to(last_fault: LastFault) -> Self {
+        Self { last_fault, ..Self::default() }
+    }
+}
+
 impl<S> Context<S> {
     pub fn with(state: S) -> Self {
-        let (last_error, last_heard, is_joining) = Default::default();
-        Self { state, last_error, last_heard, is_joining }
+        let (last_fault, last_heard, is_joining) = Default::default();
+        Self { state, last_fault, last_heard, is_joining }
     }
 
-    /// Why a connection last failed. A call that then times out cannot say.
-    pub fn last_error(&self) -> Option<String> {
-        lock(&self.last_error).take()
+    pub fn recent_fault(&self) -> Option<Error> {
+        self.last_fault.if_recent()
     }
 
     /// When any broker last answered. Only a client with `statistics.interval.ms` knows.
@@ -88,14 +107,22 @@ impl<S: Send + Sync> ClientContext for Context<S> {
 
     fn error(&self, error: KafkaError, reason: &str) {
         if error.rdkafka_error_code() != Some(Code::AllBrokersDown) {
-            *lock(&self.last_error) = Some(without_duration(reason).to_owned());
+            *lock(&self.last_fault.0) =
+                Some((Instant::now(), fault::of_connection(&error, reason)));
         }
     }
 }
 
 impl ConsumerContext for Context {}
 
-/// Without it, one cause gives one text, and so is logged once.
-pub fn without_duration(reason: &str) -> &str {
-    reason.split(" (after ").next().unwrap_or(reason)
+/// As `Context::recent_fault`, for a consumer that nothing else polls.
+pub fn recent_fault_of(consumer: &BaseConsumer<Context>) -> Option<Error> {
+    serve_events(consumer);
+    consumer.context().recent_fault()
+}
+
+/// Takes in the errors, and the requests for a token, of a consumer that reads no topic.
+pub fn serve_events(consumer: &BaseConsumer<Context>) {
+    // A poll of no length ends at the first log line, with nothing to show that more is queued.
+    while consumer.poll(Duration::from_millis(1)).is_some() {}
 }

@@ -6,6 +6,8 @@ mod client;
 mod cluster;
 mod context;
 mod creation;
+mod fault;
+mod headroom;
 mod internal;
 mod read_back;
 mod security;
@@ -31,7 +33,7 @@ use crate::creation::Creation;
 use crate::internal::keys;
 pub use crate::internal::keys::check_distributed;
 pub use crate::internal::{Connection, TopicStores, cluster_id};
-use crate::send::Writer;
+use crate::send::WriterPlan;
 use crate::settings::BOOTSTRAP_SERVERS;
 use crate::settings::Role;
 use crate::sink::KafkaSink;
@@ -171,9 +173,9 @@ impl DestinationPlan for KafkaPlan {
         if let Some(transactions) = &self.transactions {
             transactions.configure(&mut settings, task);
         }
-        let writer = Writer::open(settings, &self.topic, self.creation.clone(), task)?;
+        let writer = WriterPlan::new(settings, &self.topic, self.creation.clone(), task);
         Ok(match &self.transactions {
-            Some(transactions) => transactions.open(writer, task),
+            Some(transactions) => transactions.open(writer.open().await?, task),
             None => Box::new(AtLeastOnce::new(KafkaSink::new(writer, task.monitor.clone()), task)),
         })
     }

@@ -59,6 +59,23 @@ pub const TRANSACTION_TIMEOUT: Key = Key::int(
     MAX,
     "How long a transaction may stay open. The default is 60 s more than its interval.",
 );
+const REQUEST_TIMEOUT: Key = Key::int(
+    "request.timeout.ms",
+    1,
+    900_000,
+    "How long a request may go unanswered before its connection is replaced.",
+)
+.or("30000");
+/// What librdkafka allows for that wait, but for waits too short to be of use.
+const SOCKET_TIMEOUT_RANGE: (u32, u32) = (1000, 300_000);
+/// The default is below the 240 s and 350 s after which Azure's and AWS's gateways forget a connection.
+const MAX_IDLE: Key = Key::int(
+    "connections.max.idle.ms",
+    0,
+    MAX,
+    "When an unused connection is closed, and an unused producer with it. 0 is never.",
+)
+.or("180000");
 const SERVERS_HELP: &str = "host:port pairs separated by commas";
 
 /// Java's key, and librdkafka's name for the same value.
@@ -81,12 +98,12 @@ const RENAMED: &[(Key, &str)] = &[
         "compression.type",
     ),
     (Key::int("linger.ms", 0, 900_000, ""), "linger.ms"),
-    (Key::int("request.timeout.ms", 1, 900_000, ""), "request.timeout.ms"),
+    (REQUEST_TIMEOUT, "request.timeout.ms"),
     (Key::int("retry.backoff.ms", 1, 300_000, ""), "retry.backoff.ms"),
     (Key::int("retry.backoff.max.ms", 1, 300_000, ""), "retry.backoff.max.ms"),
     (Key::int("reconnect.backoff.ms", 0, 3_600_000, ""), "reconnect.backoff.ms"),
     (Key::int("reconnect.backoff.max.ms", 0, 3_600_000, "").or("1000"), "reconnect.backoff.max.ms"),
-    (Key::int("connections.max.idle.ms", 0, MAX, ""), "connections.max.idle.ms"),
+    (MAX_IDLE, "connections.max.idle.ms"),
     (Key::int("metadata.max.age.ms", 1, 3_600_000, ""), "topic.metadata.refresh.interval.ms"),
     (
         Key::choice("metadata.recovery.strategy", &["none", "rebootstrap"], ""),
@@ -250,6 +267,10 @@ impl ClientSettings {
                 if java.flag(&IGNORE_KEYS) { "random" } else { "murmur2_random" },
             );
         }
+        // librdkafka's key of Java's name only tells the broker how long to wait for its replicas.
+        let (shortest, longest) = SOCKET_TIMEOUT_RANGE;
+        settings
+            .set("socket.timeout.ms", java.int::<u32>(&REQUEST_TIMEOUT).clamp(shortest, longest));
         settings.set("socket.keepalive.enable", true);
         security::translate(java, &mut settings, problems);
         settings

@@ -12,22 +12,60 @@ pub async fn topic(settings: &[(&str, &str)]) -> Topic {
 
 /// A principal, with no rights but those that tests grant it on resources of their own.
 #[derive(Clone, Copy)]
-pub struct User(&'static str);
+pub struct User {
+    name: &'static str,
+    uses_scram: bool,
+}
 
-pub const WORKER: User = User("worker");
-pub const OTHER: User = User("other");
+pub const WORKER: User = User::plain("worker");
+pub const OTHER: User = User::plain("other");
 /// No test may grant this one Write on anything.
-pub const READER: User = User("reader");
+pub const READER: User = User::plain("reader");
+
+/// Every user's password, until a test changes it.
+pub const PASSWORD: &str = "secret";
+
+const SET_PASSWORD: &str = "
+import sys
+from confluent_kafka.admin import *
+servers, user, password = sys.argv[1:]
+admin = AdminClient({'bootstrap.servers': servers})
+scram = ScramCredentialInfo(ScramMechanism.SCRAM_SHA_256, 4096)
+change = UserScramCredentialUpsertion(user, scram, password.encode())
+admin.alter_user_scram_credentials([change])[user].result()
+";
 
 impl User {
+    const fn plain(name: &'static str) -> Self {
+        Self { name, uses_scram: false }
+    }
+
+    /// A new user, whose connections must log in again every two seconds. It needs `python`.
+    pub async fn with_scram() -> Self {
+        let user = Self { name: unique("user").leak(), uses_scram: true };
+        user.set_password(PASSWORD).await;
+        user
+    }
+
+    /// Returns once every broker has it.
+    pub async fn set_password(self, password: &str) {
+        services::python(SET_PASSWORD, &[&services::address("brokers"), self.name, password]).await;
+        // Brokers learn of passwords and ACLs in one order.
+        self.grant(Right::Describe, Resource::Group(&unique("marker"))).await;
+    }
+
     /// The lines of a worker's file with which it connects as this user.
     pub fn login(self) -> String {
+        let (mechanism, module) = match self.uses_scram {
+            true => ("SCRAM-SHA-256", "scram.ScramLoginModule"),
+            false => ("PLAIN", "plain.PlainLoginModule"),
+        };
         format!(
-            "bootstrap.servers={}\nsecurity.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN\n\
-             sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required \
-             username=\"{}\" password=\"secret\";\n",
+            "bootstrap.servers={}\nsecurity.protocol=SASL_PLAINTEXT\nsasl.mechanism={mechanism}\n\
+             sasl.jaas.config=org.apache.kafka.common.security.{module} required \
+             username=\"{}\" password=\"{PASSWORD}\";\n",
             services::address("brokers_sasl"),
-            self.0
+            self.name
         )
     }
 
@@ -42,7 +80,7 @@ impl User {
     }
 
     async fn set(self, right: Right, resource: Resource<'_>, is_allowed: bool) {
-        let (acl, servers) = (Acl::new(self.0, right, resource), services::address("brokers"));
+        let (acl, servers) = (Acl::new(self.name, right, resource), services::address("brokers"));
         let brokers: Vec<_> = servers.split(',').collect();
         if is_allowed {
             acl.create(brokers[0]).await

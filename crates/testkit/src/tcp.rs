@@ -22,6 +22,7 @@ pub struct Relay {
     /// `host:port`.
     pub address: String,
     link: watch::Sender<Link>,
+    silenced: watch::Sender<()>,
 }
 
 /// Bytes to look for in replies, and others of the same length to put in their place.
@@ -51,12 +52,20 @@ impl Relay {
         let address = listener.local_addr().unwrap().to_string();
         let link = watch::Sender::new(Link::Up);
         let (watched, upstream, swap) = (link.clone(), upstream.to_owned(), swap(&address));
+        let silenced = watch::Sender::new(());
+        let silencer = silenced.clone();
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
-                tokio::spawn(connect(client, upstream.clone(), watched.subscribe(), swap.clone()));
+                let carrying = connect(client, upstream.clone(), watched.subscribe(), swap.clone());
+                tokio::spawn(until_silenced(carrying, silencer.subscribe()));
             }
         });
-        Self { address, link }
+        Self { address, link, silenced }
+    }
+
+    /// The connections that are open now stay open, and never pass anything again. New ones work.
+    pub fn silence_open_connections(&self) {
+        self.silenced.send_replace(());
     }
 
     pub fn set(&self, link: Link) {
@@ -65,6 +74,16 @@ impl Relay {
 
     pub fn set_up(&self, is_up: bool) {
         self.set(if is_up { Link::Up } else { Link::Down });
+    }
+}
+
+async fn until_silenced(carrying: impl Future<Output = ()>, mut silenced: watch::Receiver<()>) {
+    // It holds the sockets, so it must outlive the silence.
+    let mut carrying = std::pin::pin!(carrying);
+    tokio::select! {
+        biased;
+        Ok(()) = silenced.changed() => std::future::pending().await,
+        () = &mut carrying => {}
     }
 }
 

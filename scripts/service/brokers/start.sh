@@ -1,5 +1,6 @@
 # Three Apache Kafka brokers, each also a KRaft controller, that enforce ACLs. Whoever connects in
-# plain text may do anything. The SASL users `worker`, `other` and `reader` have only their ACLs.
+# plain text may do anything. The SASL users `worker`, `other` and `reader` have only their ACLs,
+# as do the SCRAM users that tests add.
 # shellcheck shell=bash disable=SC2154
 need java default-jdk-headless
 
@@ -28,7 +29,10 @@ controller.listener.names=CONTROLLER
 listeners=$listeners,CONTROLLER://127.0.0.1:$(port "controller-$node")
 advertised.listeners=$listeners
 listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT
-sasl.enabled.mechanisms=PLAIN
+sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256
+listener.name.sasl_plaintext.scram-sha-256.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
+# Without this, an open connection would never notice that its password has changed.
+listener.name.sasl_plaintext.scram-sha-256.connections.max.reauth.ms=2000
 listener.name.sasl_plaintext.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_worker="secret" user_other="secret" user_reader="secret";
 authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
 super.users=User:ANONYMOUS

@@ -202,7 +202,10 @@ impl Poller {
                 "Kafka denies Read on group {}; grant it to this worker",
                 self.settings.get("group.id").unwrap_or_default()
             ),
-            _ => error.to_string(),
+            _ => match self.consumer.context().recent_fault() {
+                Some(fault) if !fault.is_transient() => fault.message,
+                _ => error.to_string(),
+            },
         }
     }
 

@@ -20,7 +20,7 @@ use self::group::Group;
 use self::membership::Membership;
 use self::records::{Decoded, InternalLog};
 use self::session::SessionState;
-use crate::internal::{Connection, InternalTopic, Log, LogRecord, Outgoing, keys};
+use crate::internal::{Connection, InternalTopic, Log, LogRecord, Outgoing, Owner, keys};
 
 const MEMBERSHIP_CHECK: Duration = Duration::from_millis(500);
 const ANNOUNCING: &str = "announcing this worker";
@@ -137,7 +137,9 @@ impl Cluster for KafkaCluster {
     }
 
     async fn catch_up(&self) -> Result<()> {
-        tokio::try_join!(self.shared.configs.catch_up(), self.shared.statuses.catch_up()).map(drop)
+        let Shared { configs, statuses, .. } = &*self.shared;
+        let caught_up = tokio::try_join!(configs.catch_up(), statuses.catch_up());
+        caught_up.map(drop).map_err(|error| Owner::Worker.once_worked(error))
     }
 
     async fn append(&self, events: Vec<Event>) -> Result<()> {
@@ -149,8 +151,11 @@ impl Cluster for KafkaCluster {
                 statuses.extend(records)
             }
         }
-        self.shared.configs.append(configs).await?;
-        self.shared.statuses.append(statuses).await
+        let appending = async {
+            self.shared.configs.append(configs).await?;
+            self.shared.statuses.append(statuses).await
+        };
+        appending.await.map_err(|error| Owner::Worker.once_worked(error))
     }
 
     fn has_session(&self) -> bool {

@@ -12,9 +12,10 @@ use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord, Producer};
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::keys;
+use super::on_demand::OnDemand;
 use crate::admin;
 use crate::client::ClientSettings;
-use crate::context::Context;
+use crate::context::{Context, recent_fault_of, serve_events};
 use crate::settings::Role;
 
 pub const TIMEOUT: Duration = Duration::from_secs(10);
@@ -77,6 +78,15 @@ pub(super) enum Right {
 }
 
 impl Owner {
+    /// For an error of a client that has worked. No task can make the worker's clients anew, and none
+    /// is to fail for their fault, so whoever waits for them goes on trying.
+    pub(crate) fn once_worked(self, error: Error) -> Error {
+        match self {
+            Self::Worker if error.is_denied() => Error::transient(error),
+            _ => error,
+        }
+    }
+
     pub(super) fn lacks(self, right: Right, topic: &str) -> Error {
         let grant = match (self, right) {
             (Self::Worker, Right::Describe) => "this worker Read and Write, which include it",
@@ -87,27 +97,29 @@ impl Owner {
             (Self::Connector, Right::Read) => "it to this connector's consumer",
             (Self::Connector, Right::Write) => "it to this connector's producer",
         };
-        Error::fatal(format!("Kafka denies {right:?} on topic {topic}; grant {grant}"))
+        Error::denied(format!("Kafka denies {right:?} on topic {topic}; grant {grant}"))
     }
 }
+
+pub(super) type LogProducer = FutureProducer<Context>;
 
 pub struct Connection {
     pub(super) owner: Owner,
     pub consumer: ClientSettings,
     admin: ClientSettings,
-    producer: FutureProducer<Context>,
+    producer: OnDemand<LogProducer>,
     /// Reads uncommitted, so that the ends it finds lie past any open transaction.
-    metadata_client: Arc<BaseConsumer<Context>>,
+    metadata_client: OnDemand<BaseConsumer<Context>>,
 }
 
 impl Connection {
-    /// Nothing is contacted yet.
+    /// No client is made yet.
     pub(crate) fn new(
         owner: Owner,
         mut producer: ClientSettings,
         mut consumer: ClientSettings,
         admin: ClientSettings,
-    ) -> Result<Arc<Self>> {
+    ) -> Arc<Self> {
         // A write that its worker has given up on must not land much later.
         producer.set("message.timeout.ms", TIMEOUT.as_millis());
         producer.set("linger.ms", 0);
@@ -115,25 +127,28 @@ impl Connection {
         producer.set("partitioner", "murmur2_random");
         producer.set("allow.auto.create.topics", false);
         consumer.set("enable.auto.commit", false);
+        // A call that has timed out would otherwise be tried again on the same silent connection.
+        producer.cap("socket.timeout.ms", TIMEOUT);
+        consumer.cap("socket.timeout.ms", TIMEOUT);
         let mut metadata_client = consumer.clone();
         metadata_client.set("isolation.level", "read_uncommitted");
-        Ok(Arc::new(Self {
+        Arc::new(Self {
             owner,
-            producer: producer.create(Context::default())?,
-            metadata_client: Arc::new(metadata_client.create(Context::default())?),
+            producer: OnDemand::new(producer),
+            metadata_client: OnDemand::new(metadata_client),
             consumer,
             admin,
-        }))
+        })
     }
 
     /// With the worker's own, unprefixed settings.
     pub fn of_worker(worker: &Config) -> Result<Arc<Self>> {
-        Self::new(
+        Ok(Self::new(
             Owner::Worker,
             own_settings(Role::Producer, worker)?,
             own_settings(Role::Consumer, worker)?,
             own_settings(Role::Admin, worker)?,
-        )
+        ))
     }
 
     /// Creates the topic if it is missing, checks it, and returns its number of partitions.
@@ -182,15 +197,12 @@ impl Connection {
     /// Zero if the topic does not exist.
     async fn partitions(&self, topic: &str) -> Result<i32> {
         let (metadata_client, owner, topic) =
-            (self.metadata_client.clone(), self.owner, topic.to_owned());
+            (self.metadata_client.get().await?, self.owner, topic.to_owned());
         blocking(move || {
+            serve_events(&metadata_client);
             let metadata = metadata_client.fetch_metadata(Some(&topic), TIMEOUT);
-            // Nothing else reads this client's errors, and they say more than a timeout does.
-            let cause = std::iter::from_fn(|| metadata_client.poll(Duration::ZERO)?.err())
-                .last()
-                .and(metadata_client.context().last_error());
             let metadata = metadata.map_err(|error| {
-                cause.map_or_else(|| cannot_reach(&topic, &error), Error::transient)
+                recent_fault_of(&metadata_client).unwrap_or_else(|| cannot_reach(&topic, &error))
             })?;
             let found = metadata.topics().first();
             match found.and_then(|found| found.error()).map(Code::from) {
@@ -211,9 +223,9 @@ impl Connection {
         which: Offset,
     ) -> Result<Vec<i64>> {
         let (metadata_client, owner, topic) =
-            (self.metadata_client.clone(), self.owner, topic.to_owned());
+            (self.metadata_client.get().await?, self.owner, topic.to_owned());
         blocking(move || {
-            while metadata_client.poll(Duration::ZERO).is_some() {}
+            serve_events(&metadata_client);
             let mut asked = TopicPartitionList::new();
             asked.add_partition_range(&topic, 0, partitions - 1);
             let found = asked
@@ -221,7 +233,8 @@ impl Connection {
                 .and_then(|()| metadata_client.offsets_for_times(asked, TIMEOUT));
             let found = found.map_err(|error| match error.rdkafka_error_code() {
                 Some(Code::TopicAuthorizationFailed) => owner.lacks(Right::Describe, &topic),
-                _ => cannot_reach(&topic, &error),
+                _ => recent_fault_of(&metadata_client)
+                    .unwrap_or_else(|| cannot_reach(&topic, &error)),
             })?;
             let mut bounds = vec![None; partitions as usize];
             for element in found.elements().iter().filter(|element| element.error().is_ok()) {
@@ -235,44 +248,49 @@ impl Connection {
         .await
     }
 
+    pub(super) async fn producer(&self) -> Result<Arc<LogProducer>> {
+        self.producer.get_unless(|producer| producer.client().fatal_error().is_some()).await
+    }
+
     pub(super) async fn send(
         &self,
+        producer: &LogProducer,
         message: FutureRecord<'_, Vec<u8>, Vec<u8>>,
     ) -> Result<DeliveryFuture> {
         let topic = message.topic;
-        let queued = match self.producer.send_result(message) {
+        let queued = match producer.send_result(message) {
             // librdkafka repeats a denial until it next reads the topic's metadata, and the right
             // may have been granted since.
             Err((KafkaError::MessageProduction(Code::TopicAuthorizationFailed), message)) => {
-                let (producer, name) = (self.producer.clone(), topic.to_owned());
+                let (asker, name) = (producer.clone(), topic.to_owned());
                 blocking(move || {
-                    let metadata = producer.client().fetch_metadata(Some(&name), TIMEOUT);
+                    let metadata = asker.client().fetch_metadata(Some(&name), TIMEOUT);
                     metadata.map(drop).map_err(|error| cannot_reach(&name, &error))
                 })
                 .await?;
-                self.producer.send_result(message)
+                producer.send_result(message)
             }
             queued => queued,
         };
-        queued.map_err(|(error, _)| self.write_failure(topic, &error))
+        queued.map_err(|(error, _)| self.write_failure(producer, topic, &error))
     }
 
-    pub(super) fn write_failure(&self, topic: &str, error: &KafkaError) -> Error {
-        // A principal that may write to no topic at all is refused its producer id, for good.
-        if let Some((Code::ClusterAuthorizationFailed, _)) = self.producer.client().fatal_error() {
-            let restart = match self.owner {
-                Owner::Worker => "the worker",
-                Owner::Connector => "the connector",
-            };
-            let denial = self.owner.lacks(Right::Write, topic);
-            return Error::fatal(format!("{denial}, and restart {restart}"));
+    pub(super) fn write_failure(
+        &self,
+        producer: &LogProducer,
+        topic: &str,
+        error: &KafkaError,
+    ) -> Error {
+        // A principal that may write to no topic at all is refused its producer id.
+        if let Some((Code::ClusterAuthorizationFailed, _)) = producer.client().fatal_error() {
+            return self.owner.lacks(Right::Write, topic);
         }
         match error.rdkafka_error_code() {
             Some(Code::TopicAuthorizationFailed) => self.owner.lacks(Right::Write, topic),
             Some(Code::MessageSizeTooLarge) => {
                 Error::fatal(format!("a record is too large for topic {topic}"))
             }
-            _ => cannot_reach(topic, error),
+            _ => self.producer.last_fault.if_recent().unwrap_or_else(|| cannot_reach(topic, error)),
         }
     }
 }
@@ -285,12 +303,13 @@ fn own_settings(role: Role, worker: &Config) -> Result<ClientSettings> {
 
 /// The id of the worker's Kafka cluster, as soon as that answers.
 pub async fn cluster_id(worker: &Config) -> Option<String> {
+    let settings = own_settings(Role::Consumer, worker).ok()?;
     let client: Arc<BaseConsumer<Context>> =
-        Arc::new(own_settings(Role::Consumer, worker).ok()?.create(Context::default()).ok()?);
+        Arc::new(settings.open(Context::default()).await.ok()?);
     loop {
         let client = client.clone();
         let ask = move || {
-            while client.poll(Duration::ZERO).is_some() {}
+            serve_events(&client);
             Ok(client.client().fetch_cluster_id(TIMEOUT))
         };
         match blocking(ask).await.ok()? {

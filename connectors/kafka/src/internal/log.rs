@@ -12,6 +12,7 @@ use tokio::sync::watch;
 
 use super::connection::{Connection, InternalTopic, Right, TIMEOUT, cannot_reach};
 use crate::context::{Context, STATISTICS_INTERVAL};
+use crate::fault::shortage;
 
 const POLL: Duration = Duration::from_millis(200);
 
@@ -77,7 +78,7 @@ impl Log {
         settings.set("auto.offset.reset", "earliest");
         settings.set("enable.partition.eof", true);
         settings.set("fetch.error.backoff.ms", 100);
-        let consumer: BaseConsumer<Context> = settings.create(Context::default())?;
+        let consumer: BaseConsumer<Context> = settings.open(Context::default()).await?;
         let mut all = TopicPartitionList::new();
         all.add_partition_range(&topic, 0, partitions - 1);
         all.set_all_offsets(Offset::Beginning)
@@ -89,7 +90,7 @@ impl Log {
         std::thread::Builder::new()
             .name("log".into())
             .spawn(move || follow(&consumer, &reporter, &denial, apply))
-            .map_err(Error::fatal)?;
+            .map_err(shortage)?;
         log.check_readable().await?;
         log.catch_up().await?;
         Ok(log)
@@ -113,18 +114,20 @@ impl Log {
 
     /// Returns once the records are durable, with the offset after them in each partition.
     pub async fn write(&self, records: Vec<Outgoing>) -> Result<Vec<i64>> {
-        let mut deliveries = Vec::new();
+        let mut ends = vec![0; self.progress.borrow().positions.len()];
+        if records.is_empty() {
+            return Ok(ends);
+        }
+        let (producer, mut deliveries) = (self.connection.producer().await?, Vec::new());
         for record in &records {
             let mut message = FutureRecord::to(&self.topic).key(&record.key);
             (message.payload, message.partition) = (record.value.as_ref(), record.partition);
-            deliveries.push(self.connection.send(message).await?);
+            deliveries.push(self.connection.send(&producer, message).await?);
         }
-        let mut ends = vec![0; self.progress.borrow().positions.len()];
         for delivery in deliveries {
-            let delivery = delivery
-                .await
-                .map_err(Error::transient)?
-                .map_err(|(error, _)| self.connection.write_failure(&self.topic, &error))?;
+            let delivery = delivery.await.map_err(Error::transient)?.map_err(|(error, _)| {
+                self.connection.write_failure(&producer, &self.topic, &error)
+            })?;
             let grown = || {
                 Error::fatal(format!(
                     "topic {} has gained partitions, which moves its keys; restart every worker",
@@ -168,6 +171,9 @@ impl Log {
     fn stuck(&self) -> Error {
         if self.progress.borrow().may_read == Some(false) {
             return self.denial();
+        }
+        if let Some(fault) = self.context.recent_fault().filter(|fault| !fault.is_transient()) {
+            return fault;
         }
         Error::transient(format!(
             "cannot read topic {} to its end: the brokers are away, or a transaction is open",

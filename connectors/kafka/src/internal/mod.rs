@@ -4,7 +4,9 @@ mod connection;
 pub mod keys;
 mod log;
 mod offsets;
+mod on_demand;
 
+pub(crate) use self::connection::Owner;
 pub use self::connection::{Connection, InternalTopic, cluster_id};
 pub use self::log::{Log, LogRecord, Outgoing};
 pub use self::offsets::TopicStores;

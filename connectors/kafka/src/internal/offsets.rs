@@ -1,5 +1,6 @@
 //! Offsets in a topic, as Connect keeps them.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
@@ -67,7 +68,7 @@ impl OffsetStores for TopicStores {
         };
         consumer.set("group.id", self.worker.text(&keys::GROUP).unwrap_or("offtake"));
         let primary =
-            TopicStore::new(Connection::new(Owner::Connector, producer, consumer, admin)?, topic);
+            TopicStore::new(Connection::new(Owner::Connector, producer, consumer, admin), topic);
         Ok(Arc::new(Layered { primary, fallback: self.own.clone() }))
     }
 }
@@ -77,11 +78,18 @@ struct TopicStore {
     topic: InternalTopic,
     table: Arc<Mutex<Table>>,
     log: OnceCell<Log>,
+    has_saved: AtomicBool,
 }
 
 impl TopicStore {
     fn new(connection: Arc<Connection>, topic: InternalTopic) -> Self {
-        Self { connection, topic, table: Arc::default(), log: OnceCell::new() }
+        Self {
+            connection,
+            topic,
+            table: Arc::default(),
+            log: OnceCell::new(),
+            has_saved: AtomicBool::new(false),
+        }
     }
 
     async fn log(&self) -> Result<&Log> {
@@ -98,16 +106,25 @@ impl TopicStore {
 #[async_trait]
 impl OffsetStore for TopicStore {
     async fn load(&self, connector: &str) -> Result<Offsets> {
-        self.log().await?.catch_up().await?;
+        let caught_up = self.log().await?.catch_up().await;
+        caught_up.map_err(|error| self.connection.owner.once_worked(error))?;
         lock(&self.table).offsets(connector)
     }
 
     async fn save(&self, connector: &str, changes: &Changes) -> Result<()> {
         let log = self.log().await?;
         let records = self.records_for(connector, changes)?.records.into_iter();
-        log.write(records.map(|(key, value)| Outgoing { key, value, partition: None }).collect())
-            .await
-            .map(drop)
+        let records = records.map(|(key, value)| Outgoing { key, value, partition: None });
+        match log.write(records.collect()).await {
+            Ok(_) => {
+                self.has_saved.store(true, Ordering::Relaxed);
+                Ok(())
+            }
+            Err(error) if self.has_saved.load(Ordering::Relaxed) => {
+                Err(self.connection.owner.once_worked(error))
+            }
+            Err(error) => Err(error),
+        }
     }
 
     fn records_for(&self, connector: &str, changes: &Changes) -> Result<TopicRecords> {

@@ -6,8 +6,10 @@
 //! and spins while further messages wait behind it.
 
 mod batching;
+mod callbacks;
 mod lane;
 mod pause;
+mod polling;
 mod producer;
 mod refusal;
 mod steps;
@@ -15,4 +17,4 @@ mod topics;
 mod writer;
 
 pub use self::producer::{DeliveryReport, Phase, Producer, noting_stalls, taken_over};
-pub use self::writer::Writer;
+pub use self::writer::{Writer, WriterPlan};

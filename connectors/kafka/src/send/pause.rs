@@ -11,17 +11,17 @@
 
 use rdkafka::TopicPartitionList;
 use rdkafka::bindings::{rd_kafka_pause_partitions, rd_kafka_resume_partitions};
-use rdkafka::producer::{Producer as _, ProducerContext, PurgeConfig, ThreadedProducer};
+use rdkafka::producer::{BaseProducer, Producer as _, ProducerContext, PurgeConfig};
 
 /// Resumes the partitions when it is dropped.
 pub struct Paused<'a, C: ProducerContext + 'static> {
-    client: &'a ThreadedProducer<C>,
+    client: &'a BaseProducer<C>,
     partitions: TopicPartitionList,
 }
 
 impl<'a, C: ProducerContext> Paused<'a, C> {
     /// `None` if the client does not know one of the partitions.
-    pub fn new(client: &'a ThreadedProducer<C>, partitions: TopicPartitionList) -> Option<Self> {
+    pub fn new(client: &'a BaseProducer<C>, partitions: TopicPartitionList) -> Option<Self> {
         // SAFETY: both pointers are valid while their owners live. The call keeps neither, and
         // writes only to the list, which nothing else refers to.
         unsafe { rd_kafka_pause_partitions(client.client().native_ptr(), partitions.ptr()) };

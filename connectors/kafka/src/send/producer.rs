@@ -3,35 +3,31 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use offtake_core::{Backoff, EncodedBatch, Error, Message, Result, TaskMetrics, lock};
-use rdkafka::config::RDKafkaLogLevel;
+use offtake_core::{Backoff, EncodedBatch, Error, Message, Result, TaskMetrics, blocking, lock};
+use rdkafka::TopicPartitionList;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::{
-    BaseRecord, DeliveryResult, Producer as _, ProducerContext, PurgeConfig, ThreadedProducer,
-};
-use rdkafka::{ClientContext, TopicPartitionList};
+use rdkafka::producer::{BaseRecord, Producer as _, PurgeConfig};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::Instant;
 
 use super::batching::headers_of;
+use super::callbacks::Callbacks;
 use super::lane::LaneId;
 use super::pause::Paused;
+use super::polling::PolledProducer;
 use super::refusal::{self, Refusal};
 use crate::client::ClientSettings;
-use crate::context::without_duration;
-use crate::security::msk::msk_iam_tokens;
 
-const SUBJECT: &str = "kafka";
 /// How long Kafka may leave a call unanswered before the task's status says so.
 const STALL: Duration = Duration::from_secs(10);
+/// How long a call blocks before it looks for a refused login, of which it would not hear.
+const ATTEMPT: Duration = Duration::from_secs(1);
 const ABORT_TIMEOUT: Duration = Duration::from_secs(2);
 /// An abort drops what is queued and then waits for the rest. A message that librdkafka queues again
 /// in between is dropped only by the next attempt, so each attempt is short.
 const ABORT_ATTEMPT: Duration = Duration::from_millis(50);
 const METADATA_BACKOFF: (Duration, Duration) = (Duration::from_millis(10), Duration::from_secs(1));
-
-pub type Client = ThreadedProducer<Callbacks>;
 
 /// What became of a batch.
 pub struct DeliveryReport {
@@ -61,50 +57,16 @@ pub struct Flight {
     _in_use: Arc<()>,
 }
 
+impl Flight {
+    pub fn fail(&self, error: &KafkaError) {
+        lock(&self.failures).push(code_of(error));
+    }
+}
+
 impl Drop for Flight {
     fn drop(&mut self) {
         let failures = std::mem::take(&mut *lock(&self.failures));
         let _ = self.reports.send(DeliveryReport { lane: self.lane, failures });
-    }
-}
-
-pub struct Callbacks {
-    monitor: Arc<TaskMetrics>,
-    span: tracing::Span,
-    /// Whatever waits for a broker holds a clone.
-    in_use: Arc<()>,
-}
-
-impl ClientContext for Callbacks {
-    msk_iam_tokens!();
-
-    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
-        tracing::debug!(parent: &self.span, "librdkafka: {facility} {message}");
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        let _in_task = self.span.enter();
-        // Durations are cut so that one cause logs once.
-        let cause = without_duration(reason);
-        match error.rdkafka_error_code() {
-            // The call that fails for it tells the cause.
-            Some(Code::Fenced | Code::ProducerFenced | Code::AllBrokersDown) => {}
-            // A failure to get a token is reported only once, perhaps before the first record.
-            Some(Code::Authentication) => self.monitor.retrying(SUBJECT, cause),
-            // An idle producer's connections come and go.
-            _ if Arc::strong_count(&self.in_use) == 1 => tracing::debug!("{reason}"),
-            _ => self.monitor.retrying(SUBJECT, cause),
-        }
-    }
-}
-
-impl ProducerContext for Callbacks {
-    type DeliveryOpaque = Arc<Flight>;
-
-    fn delivery(&self, result: &DeliveryResult<'_>, flight: Arc<Flight>) {
-        if let Err((error, _)) = result {
-            lock(&flight.failures).push(code_of(error));
-        }
     }
 }
 
@@ -126,17 +88,14 @@ pub struct ProducerBatch<'a, M> {
 
 #[derive(Clone)]
 pub struct Producer {
-    client: Client,
+    client: PolledProducer,
 }
 
 impl Producer {
-    pub fn open(settings: &ClientSettings, monitor: &Arc<TaskMetrics>) -> Result<Self> {
-        let callbacks = Callbacks {
-            monitor: monitor.clone(),
-            span: tracing::Span::current(),
-            in_use: Arc::default(),
-        };
-        Ok(Self { client: settings.create(callbacks)? })
+    pub async fn open(settings: &ClientSettings, monitor: &Arc<TaskMetrics>) -> Result<Self> {
+        let (settings, callbacks) = (settings.clone(), Callbacks::new(monitor.clone()));
+        let client = blocking(move || PolledProducer::start(settings.create(callbacks)?)).await?;
+        Ok(Self { client })
     }
 
     /// Each batch leaves in one request, and gets one report.
@@ -151,13 +110,14 @@ impl Producer {
         for batch in batches.iter().filter(|batch| batch.messages.len() > 1) {
             partitions.add_partition(batch.topic, batch.lane.partition as i32);
         }
+        let in_use = self.client.begin_use();
         let paused = Paused::new(&self.client, partitions);
         for batch in batches {
             let flight = Arc::new(Flight {
                 lane: batch.lane,
                 failures: Mutex::default(),
                 reports: reports.clone(),
-                _in_use: self.client.context().in_use.clone(),
+                _in_use: in_use.clone(),
             });
             let queued = match paused {
                 Some(_) => self.enqueue(batch, &flight),
@@ -202,10 +162,13 @@ impl Producer {
     /// Waits for the brokers as long as it takes, and a while for a topic that they are creating.
     pub async fn partition_count(&self, topic: &str) -> Result<usize> {
         let mut backoff = Backoff::new(METADATA_BACKOFF.0, METADATA_BACKOFF.1);
-        let mut missing_since = None;
+        let (mut missing_since, mut timeout) = (None, ATTEMPT);
         loop {
-            match self.ask_for_partition_count(topic).await? {
-                Ok(count) => return Ok(count),
+            match self.ask_for_partition_count(topic, timeout).await? {
+                Ok(count) => {
+                    self.note_contact();
+                    return Ok(count);
+                }
                 Err(code @ (Code::TopicAuthorizationFailed | Code::InvalidTopic)) => {
                     return Err(refusal::error(topic, code));
                 }
@@ -214,15 +177,22 @@ impl Producer {
                 {
                     return Err(refusal::error(topic, code));
                 }
-                Err(_) => backoff.wait().await,
+                Err(_) => self.check_while_waiting()?,
             }
+            // Each attempt is a new request, and a distant broker may need longer than the first has.
+            timeout = (timeout * 2).min(STALL);
+            backoff.wait().await;
         }
     }
 
-    async fn ask_for_partition_count(&self, topic: &str) -> Result<Result<usize, Code>> {
+    async fn ask_for_partition_count(
+        &self,
+        topic: &str,
+        timeout: Duration,
+    ) -> Result<Result<usize, Code>> {
         let topic = topic.to_owned();
         self.blocking(move |client| {
-            let metadata = client.client().fetch_metadata(Some(&topic), STALL);
+            let metadata = client.client().fetch_metadata(Some(&topic), timeout);
             let metadata = metadata.map_err(|error| code_of(&error))?;
             let found = metadata.topics().first().ok_or(Code::UnknownTopicOrPartition)?;
             match (found.error(), found.partitions().len()) {
@@ -237,7 +207,7 @@ impl Producer {
     /// A client that lacks a producer id asks for one each half second, and whenever metadata
     /// arrives. So this makes it ask now.
     pub async fn hasten_producer_id(&self, topic: &str) {
-        let _ = self.ask_for_partition_count(topic).await;
+        let _ = self.ask_for_partition_count(topic, ATTEMPT).await;
     }
 
     /// Takes a transaction through one phase. A call that merely timed out is repeated, because only
@@ -246,8 +216,8 @@ impl Producer {
         let (monitor, began) = (&self.client.context().monitor, Instant::now());
         let mut reported_at = None;
         loop {
-            let call = move |client: &Client| match phase {
-                Phase::Init => client.init_transactions(STALL),
+            let call = move |client: &PolledProducer| match phase {
+                Phase::Init => client.init_transactions(ATTEMPT),
                 Phase::Begin => client.begin_transaction(),
                 Phase::Commit => commit(client),
                 Phase::Abort => client.abort_transaction(ABORT_ATTEMPT),
@@ -258,15 +228,18 @@ impl Producer {
                     let failed = || transaction_error(cause.code(), &cause.to_string());
                     return Err(self.fatal_error().unwrap_or_else(failed));
                 }
-                Err(_) if reported_at.unwrap_or(began).elapsed() < STALL => {}
-                Err(_) => {
-                    monitor.retrying("transaction", format!("{phase:?} has no answer from Kafka"));
-                    reported_at = Some(Instant::now());
-                }
+                Err(_) => self.check_while_waiting()?,
+            }
+            if reported_at.unwrap_or(began).elapsed() >= STALL {
+                monitor.retrying("transaction", format!("{phase:?} has no answer from Kafka"));
+                reported_at = Some(Instant::now());
             }
         }
         monitor.recovered("transaction");
-        self.note_contact();
+        // No broker takes part in beginning one.
+        if !matches!(phase, Phase::Begin) {
+            self.note_contact();
+        }
         Ok(())
     }
 
@@ -283,11 +256,20 @@ impl Producer {
 
     /// What has put this client out of use for good, if anything has.
     pub fn fatal_error(&self) -> Option<Error> {
-        self.client.client().fatal_error().map(|(code, reason)| transaction_error(code, &reason))
+        match self.client.client().fatal_error() {
+            Some((code, reason)) => Some(transaction_error(code, &reason)),
+            None => self.client.context().failure(),
+        }
+    }
+
+    /// For whatever has waited a while for Kafka. It fails if to wait longer is of no use.
+    pub fn check_while_waiting(&self) -> Result<()> {
+        self.client.context().note_wait();
+        self.fatal_error().map_or(Ok(()), Err)
     }
 
     pub fn note_contact(&self) {
-        self.client.context().monitor.recovered(SUBJECT);
+        self.client.context().note_contact();
     }
 
     /// Drops what is still queued, so that it cannot arrive after a successor's records.
@@ -297,21 +279,21 @@ impl Producer {
 
     async fn blocking<T: Send + 'static>(
         &self,
-        call: impl FnOnce(&Client) -> T + Send + 'static,
+        call: impl FnOnce(&PolledProducer) -> T + Send + 'static,
     ) -> Result<T> {
-        let (client, _in_use) = (self.client.clone(), self.client.context().in_use.clone());
+        let (client, _in_use) = (self.client.clone(), self.client.begin_use());
         Ok(tokio::task::spawn_blocking(move || call(&client)).await?)
     }
 }
 
-fn commit(client: &Client) -> Result<(), KafkaError> {
+fn commit(client: &PolledProducer) -> Result<(), KafkaError> {
     // The last report's messages may be a moment from being freed, and for those the crate's
     // commit would sleep a tenth of a second.
     let started = std::time::Instant::now();
     while client.in_flight_count() > 0 && started.elapsed() < ABORT_TIMEOUT {
         std::thread::sleep(Duration::from_micros(100));
     }
-    client.commit_transaction(STALL)
+    client.commit_transaction(ATTEMPT)
 }
 
 pub fn taken_over() -> Error {
@@ -323,11 +305,11 @@ pub fn taken_over() -> Error {
 fn transaction_error(code: Code, reason: &str) -> Error {
     match code {
         Code::Fenced | Code::ProducerFenced => taken_over(),
-        Code::TransactionalIdAuthorizationFailed => Error::fatal(
+        Code::TransactionalIdAuthorizationFailed => Error::denied(
             "grant this producer Write and Describe on the transactional ids <group.id>-<connector>-<task>",
         ),
         Code::ClusterAuthorizationFailed => {
-            Error::fatal("Kafka gives this client no producer id; grant it Write on the topic")
+            Error::denied("Kafka gives this client no producer id; grant it Write on the topic")
         }
         Code::InvalidTransactionTimeout => Error::fatal(
             "transaction.timeout.ms or transaction.boundary.interval.ms is too long for the broker's transaction.max.timeout.ms; lower it",

@@ -51,6 +51,9 @@ pub fn explain(topic: &str, code: Code) -> String {
         Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed => {
             "; grant this client Write on the topic"
         }
+        Code::TransactionalIdAuthorizationFailed => {
+            "; grant this client Write on its transactional id"
+        }
         _ => "",
     };
     format!("Kafka refused a message for topic {topic}: {code}{advice}")
@@ -59,10 +62,10 @@ pub fn explain(topic: &str, code: Code) -> String {
 /// For a refusal that no record is to blame for.
 pub fn error(topic: &str, code: Code) -> Error {
     match code {
-        Code::InvalidTopic
-        | Code::InvalidArgument
-        | Code::TopicAuthorizationFailed
-        | Code::ClusterAuthorizationFailed => Error::fatal(explain(topic, code)),
+        Code::InvalidTopic | Code::InvalidArgument => Error::fatal(explain(topic, code)),
+        Code::TopicAuthorizationFailed
+        | Code::ClusterAuthorizationFailed
+        | Code::TransactionalIdAuthorizationFailed => Error::denied(explain(topic, code)),
         _ => Error::transient(explain(topic, code)),
     }
 }

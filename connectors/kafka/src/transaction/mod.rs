@@ -68,6 +68,7 @@ impl Transactions {
         settings.set("enable.idempotence", true);
         settings.set("transaction.timeout.ms", self.timeout(task).as_millis());
         settings.set("message.timeout.ms", self.timeout(task).as_millis());
+        settings.cap("socket.timeout.ms", self.timeout(task) - Duration::from_millis(100));
     }
 
     pub fn open(&self, writer: Writer, task: &TaskContext) -> Box<dyn Destination> {

@@ -250,7 +250,7 @@ fn aborted(failure: Option<Code>, topics: BTreeSet<Arc<str>>) -> Error {
     let topics = Vec::from_iter(topics).join(" and Write on topic ");
     match failure {
         Some(Code::TopicAuthorizationFailed) => {
-            Error::fatal(format!("grant this connector's producer Write on topic {topics}"))
+            Error::denied(format!("grant this connector's producer Write on topic {topics}"))
         }
         Some(code) => Error::transient(format!("Kafka aborted a transaction: {code}")),
         None => Error::transient("Kafka aborted a transaction"),

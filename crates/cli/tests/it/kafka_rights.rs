@@ -6,7 +6,7 @@ use offtake_testkit::kafka::Topic;
 use offtake_testkit::kinesis::Stream;
 use offtake_testkit::process::Sandbox;
 use offtake_testkit::rest::Rest;
-use offtake_testkit::services;
+use offtake_testkit::{merged, services};
 use serde_json::{Value, json};
 
 use crate::{TO_KAFKA, sandbox, with_kafka};
@@ -14,7 +14,7 @@ use crate::{TO_KAFKA, sandbox, with_kafka};
 const COMPACT: (&str, &str) = ("cleanup.policy", "compact");
 const INTERNAL: [&str; 3] = ["config", "offset", "status"];
 
-fn denial(right: Right, topic: &str) -> String {
+pub fn denial(right: Right, topic: &str) -> String {
     format!("Kafka denies {right:?} on topic {topic}; grant")
 }
 
@@ -35,11 +35,16 @@ async fn allow(topic: &str, missing: Option<Right>) {
     }
 }
 
+/// With this, a task fails at its first denial even if it has worked.
+fn impatient() -> Value {
+    json!({"errors.retry.access.timeout.ms": 0})
+}
+
 /// A standalone worker that logs in as `WORKER`.
 async fn standalone(stream: &Stream, connector: Value, worker: &str) -> Sandbox {
     let topic = brokers::topic(&[]).await;
     WORKER.grant(Right::Write, Resource::Topic(&topic.name)).await;
-    let sandbox = with_kafka(stream.connector(connector), &topic, "");
+    let sandbox = with_kafka(stream.connector(merged(impatient(), connector)), &topic, "");
     sandbox.write("w.properties", WORKER.login() + worker);
     sandbox
 }
@@ -103,7 +108,8 @@ async fn for_a_worker_that_may_write_nowhere() {
     let (stream, offsets) = (Stream::local(1).await, brokers::topic(&[COMPACT]).await);
     stream.put_orders(0..1).await;
     brokers::READER.grant(Right::Read, Resource::Topic(&offsets.name)).await;
-    let sandbox = crate::with_connector(&stream.connector(json!({"destination.type": "stdout"})));
+    let connector = merged(impatient(), json!({"destination.type": "stdout"}));
+    let sandbox = crate::with_connector(&stream.connector(connector));
     let worker = format!("{}offset.storage.topic={}", brokers::READER.login(), offsets.name);
     sandbox.write("w.properties", worker);
     sandbox.catch_up(TO_KAFKA).await.failure(1, &[&denial(Right::Write, &offsets.name)]);
@@ -159,7 +165,7 @@ async fn that_a_running_cluster_needs_and_it_goes_on_once_each_is_granted() {
     allow(&status, None).await;
 
     let rest = Rest::of(&mut worker).await;
-    let connector = stream.connector(json!({"destination.type": "stdout"}));
+    let connector = stream.connector(merged(impatient(), json!({"destination.type": "stdout"})));
     let (code, reply) = rest.call("PUT /connectors/c/config", connector.clone()).await;
     assert!(code == 500 && reply.to_string().contains(&denial(Right::Write, &config)), "{reply}");
     allow(&config, None).await;

@@ -21,6 +21,15 @@ use crate::creation::Creation;
 
 const HEALTH_CHECK: Duration = Duration::from_secs(1);
 
+/// What it takes to open a task's writer, as often as that is needed.
+pub struct WriterPlan {
+    settings: ClientSettings,
+    batching: Batching,
+    topic: Arc<str>,
+    creation: Option<Arc<Creation>>,
+    task: TaskContext,
+}
+
 pub struct Writer {
     pub producer: Producer,
     pub batching: Batching,
@@ -37,24 +46,33 @@ pub struct Writer {
     health_check: Interval,
 }
 
-impl Writer {
-    pub fn open(
+impl WriterPlan {
+    pub fn new(
         mut settings: ClientSettings,
         topic: &str,
         creation: Option<Arc<Creation>>,
         task: &TaskContext,
-    ) -> Result<Self> {
+    ) -> Self {
         let batching = Batching::take_over(&mut settings);
+        Self { settings, batching, topic: topic.into(), creation, task: task.clone() }
+    }
+
+    /// How long a writer with nothing to send is worth keeping. `None` is for ever.
+    pub fn max_idle(&self) -> Option<Duration> {
+        self.settings.millis("connections.max.idle.ms").filter(|idle| !idle.is_zero())
+    }
+
+    pub async fn open(&self) -> Result<Writer> {
         let mut health_check = tokio::time::interval(HEALTH_CHECK);
         health_check.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        Ok(Self {
-            producer: Producer::open(&settings, &task.monitor)?,
-            batching,
+        Ok(Writer {
+            producer: Producer::open(&self.settings, &self.task.monitor).await?,
+            batching: self.batching,
             steps: Steps::default(),
-            task: task.clone(),
-            topic: topic.into(),
-            creation,
-            is_transactional: settings.get("transactional.id").is_some(),
+            task: self.task.clone(),
+            topic: self.topic.clone(),
+            creation: self.creation.clone(),
+            is_transactional: self.settings.get("transactional.id").is_some(),
             topics: Topics::default(),
             busy: BTreeSet::new(),
             in_flight: 0,
@@ -62,7 +80,9 @@ impl Writer {
             health_check,
         })
     }
+}
 
+impl Writer {
     /// Sends every batch that is full or has waited `linger`. Returns how long until the next is due.
     pub fn dispatch(&mut self, linger: Duration) -> Option<Duration> {
         let (now, mut next, mut due) = (Instant::now(), None, Vec::new());
@@ -100,7 +120,7 @@ impl Writer {
                     return report;
                 }
                 // A client that has failed for good holds on to the batches that it meant to retry.
-                _ = self.health_check.tick() => if self.producer.fatal_error().is_some() {
+                _ = self.health_check.tick() => if self.producer.check_while_waiting().is_err() {
                     let _ = self.producer.abandon().await;
                 },
             }

@@ -52,12 +52,11 @@ impl Trial {
         assert_eq!(self.plain.count().await, before + 1, "{worker}");
     }
 
-    /// The broker turns us away, the log says why without the secret, and nothing arrives.
+    /// The broker turns us away, the task fails and says why without the secret, and nothing arrives.
     async fn is_denied(&self, worker: &str, cause: &str) {
         let before = self.plain.count().await;
-        let mut process = self.configure(worker).start(TO_KAFKA);
-        process.until_logged(cause).await;
-        assert!(!process.kill().await.stderr.contains("hunter2"));
+        let exit = self.configure(worker).catch_up(TO_KAFKA).await;
+        assert!(!exit.failure(1, &["failed: no access: ", cause]).stderr.contains("hunter2"));
         assert_eq!(self.plain.count().await, before);
     }
 
@@ -103,6 +102,8 @@ async fn client_certificates_come_from_stores_that_keytool_made() {
         "security.protocol=SSL\nssl.truststore.certificates={}\nssl.keystore.key={}\nssl.keystore.certificate.chain={}",
         inline("ca.pem"), inline("client.key"), inline("client.pem")
     )).await;
+    trial.is_denied("security.protocol=SSL\nssl.truststore.location=ca.pem", "alert").await;
+    trial.is_denied("security.protocol=SSL", "certificate verify failed").await;
 
     for (trust, key, more, cause) in [
         ("trust.jks", "key.p12", "ssl.truststore.password=hunter2", "\"trust.jks\" does not open"),

@@ -1,1 +1,0 @@
-//! Many Kafka connectors in one worker, and a login that changes.
