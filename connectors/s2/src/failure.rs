@@ -5,20 +5,31 @@ use std::cmp::Ordering;
 use offtake_core::Error;
 use s2_sdk::error::{ClientError, ReadError, ReadSessionError, RequestError};
 
+use crate::settings::ENCRYPTION_KEY;
+
 const WAY_OUT: &str = "set the connector's offset, or reset it so that start_from applies again";
 
 pub fn of_request(stream: &str, error: &RequestError) -> Error {
     let code = error.server_error().map(|refusal| (refusal.code.as_str(), refusal.known_code()));
+    let failed = format!("cannot read the S2 stream {stream}: {error}");
     let advice = match code {
-        Some(("authn" | "permission_denied", _)) => {
-            "; check the token, and that it may read the stream"
+        Some(("authn" | "permission_denied" | "access_token_not_found", _)) => {
+            return Error::denied(format!(
+                "{failed}; check the token, and that it may read the stream"
+            ));
+        }
+        // A missing key has no code of its own.
+        Some((code, _))
+            if code == "decryption_failed" || error.to_string().contains("encryption key") =>
+        {
+            return Error::denied(format!("{failed}; check {}", ENCRYPTION_KEY.name));
         }
         Some(("basin_not_found" | "stream_not_found", _)) => "; create it, or correct its name",
         Some((_, None)) => "; this version does not know that error code",
         _ if error.is_retryable() || is_from_a_proxy(error) => return Error::transient(error),
         _ => "",
     };
-    Error::fatal(format!("cannot read the S2 stream {stream}: {error}{advice}"))
+    Error::fatal(failed + advice)
 }
 
 /// A gateway's error page, or a stream that it reset, says nothing of S2 itself.

@@ -1,6 +1,7 @@
 //! The S2 source: one stream, read in order by one task.
 
 mod failure;
+mod network;
 mod settings;
 mod source;
 mod start;

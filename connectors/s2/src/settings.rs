@@ -6,17 +6,19 @@ use std::time::Duration;
 use offtake_core::config::{Config, Key, Problems, Secret};
 use offtake_core::unpack::{UNPACK, UNPACK_LIMIT};
 use offtake_core::{Error, Fields, Result};
-use s2_sdk::types::{BasinName, RetryConfig, S2Config, S2Endpoints, StreamName};
-use s2_sdk::{S2, S2Basin};
+use s2_sdk::types::{BasinName, EncryptionKey, RetryConfig, S2Config, S2Endpoints, StreamName};
+use s2_sdk::{S2, S2Basin, S2Stream};
 
+use crate::network;
 use crate::start::Start;
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 const BASIN: Key = Key::text("s2.basin", "The basin's name.").required();
 const STREAM: Key = Key::text("s2.stream", "The stream's name.").required();
 const TOKEN: Key =
     Key::secret("s2.auth.token", "An S2 access token.").also(&["s2.auth_token"]).required();
+pub const ENCRYPTION_KEY: Key =
+    Key::secret("s2.encryption.key", "The key of an encrypted stream: 32 bytes, in base64.")
+        .also(&["s2.encryption_key"]);
 const ENDPOINT: Key =
     Key::text("s2.endpoint", "The URL of a server such as s2-lite, in place of S2's cloud.");
 const START: Key = Key::text(
@@ -34,7 +36,7 @@ const REQUEST_TIMEOUT: Key = Key::int(
 .or("30000");
 
 pub const KEYS: &[Key] =
-    &[BASIN, STREAM, TOKEN, ENDPOINT, START, REQUEST_TIMEOUT, UNPACK, UNPACK_LIMIT];
+    &[BASIN, STREAM, TOKEN, ENCRYPTION_KEY, ENDPOINT, START, REQUEST_TIMEOUT, UNPACK, UNPACK_LIMIT];
 
 pub struct Settings {
     pub basin: BasinName,
@@ -42,6 +44,7 @@ pub struct Settings {
     pub start: Start,
     pub request_timeout: Duration,
     token: Secret,
+    encryption_key: Option<EncryptionKey>,
     endpoints: S2Endpoints,
 }
 
@@ -55,6 +58,15 @@ impl Settings {
         let token = parsed(config, &TOKEN, "a token of printable ASCII", problems, |text| {
             text.bytes().all(|byte| byte.is_ascii_graphic()).then(|| Secret::new(text))
         });
+        let encryption_key =
+            parsed(config, &ENCRYPTION_KEY, "32 bytes in base64", problems, |text| {
+                let is_base64 = |byte: u8| byte.is_ascii_alphanumeric() || b"+/".contains(&byte);
+                let digits = text.trim_end_matches('=');
+                format!("{digits}=")
+                    .parse()
+                    .ok()
+                    .filter(|_| digits.len() == 43 && digits.bytes().all(is_base64))
+            });
         let endpoints =
             parsed(config, &ENDPOINT, "a URL such as http://localhost:8080", problems, |url| {
                 S2Endpoints::for_endpoint(url.trim_end_matches('/'))
@@ -67,6 +79,7 @@ impl Settings {
             start: start?,
             request_timeout: config.millis(&REQUEST_TIMEOUT),
             token: token?,
+            encryption_key,
             endpoints: if config.is_set(&ENDPOINT) { endpoints? } else { S2Endpoints::for_cloud() },
         })
     }
@@ -84,16 +97,20 @@ impl Settings {
     }
 
     /// Blocks while it reads the system's certificates.
-    pub fn client(&self) -> Result<S2Basin> {
+    pub fn client(&self) -> Result<(S2Basin, S2Stream)> {
         let config = S2Config::new(self.token.expose())
             .with_endpoints(self.endpoints.clone())
-            .with_connection_timeout(CONNECT_TIMEOUT)
             .with_request_timeout(self.request_timeout)
             // Retrying is left to the source, which shows each fault and checks the stream anew.
             .with_retry(RetryConfig::new().with_max_attempts(NonZeroU32::MIN));
-        let client = S2::new(config)
+        let client = S2::new_with_connector(config, network::connector()?)
             .map_err(|error| Error::fatal(format!("cannot create the S2 client: {error}")))?;
-        Ok(client.basin(self.basin.clone()))
+        let basin = client.basin(self.basin.clone());
+        let mut stream = basin.stream(self.stream.clone());
+        if let Some(key) = &self.encryption_key {
+            stream = stream.with_encryption_key(key.clone());
+        }
+        Ok((basin, stream))
     }
 }
 

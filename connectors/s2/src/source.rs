@@ -11,6 +11,7 @@ use offtake_core::{
     Backoff, Batch, BatchSender, Checkpoint, Error, Fields, Header, OffsetKey, Partition, Position,
     Record, Result, Seek, Source, SourceContext, TaskMetrics, blocking,
 };
+use s2_sdk::error::ReadError;
 use s2_sdk::read_session::ReadSession;
 use s2_sdk::types::{
     ListStreamsInput, ReadBatch, ReadFrom, ReadInput, ReadStart, SequencedRecord, StreamPosition,
@@ -68,9 +69,7 @@ impl S2Source {
             Some(Seek::Time(millis)) => Start::Timestamp(millis),
             None => settings.start,
         };
-        let for_client = settings.clone();
-        let basin = blocking(move || for_client.client()).await?;
-        let stream = basin.stream(settings.stream.clone());
+        let (basin, stream) = new_client(settings.clone()).await?;
         Ok(Self {
             settings,
             context,
@@ -87,8 +86,7 @@ impl S2Source {
     /// Reads over one connection, until the goal is reached (`Ok`) or something fails.
     async fn follow(&mut self, sender: &BatchSender) -> Result<()> {
         let path = &self.settings.path();
-        let tail =
-            self.stream.check_tail().await.map_err(|error| failure::of_read(path, &error))?;
+        let tail = self.tail().await?;
         self.check_identity().await?;
         if self.context.until_idle.is_some() {
             self.goal.get_or_insert(tail.seq_num);
@@ -114,6 +112,21 @@ impl S2Source {
             }
         }
         Ok(())
+    }
+
+    /// A token may lack the right to check the tail. The refusal of a read from beyond it tells it too.
+    async fn tail(&self) -> Result<StreamPosition> {
+        let failed = |error| failure::of_read(&self.partition.stream, &error);
+        let denial = match self.stream.check_tail().await.map_err(failed) {
+            Err(error) if error.is_denied() => error,
+            outcome => return outcome,
+        };
+        let beyond = ReadStart::new().with_from(ReadFrom::SeqNum(i64::MAX as u64));
+        match self.stream.read(ReadInput::new().with_start(beyond)).await {
+            Err(ReadError::ReadUnwritten(tail)) => Ok(tail),
+            Err(error) => Err(failed(error)),
+            Ok(batch) => batch.tail.ok_or(denial),
+        }
     }
 
     fn has_reached_goal(&self) -> bool {
@@ -230,8 +243,14 @@ impl Source for S2Source {
                 outcome => return outcome,
             }
             self.backoff.wait().await;
+            // The SDK keeps a connection on which a call has timed out.
+            (self.basin, self.stream) = new_client(self.settings.clone()).await?;
         }
     }
+}
+
+async fn new_client(settings: Arc<Settings>) -> Result<(S2Basin, S2Stream)> {
+    blocking(move || settings.client()).await
 }
 
 /// The session keeps heartbeats to itself, yet a tail other than `next` is the only sign that every
@@ -248,6 +267,8 @@ async fn next_event(
         }
         Poll::Ready(None) => Poll::Ready(Err(Error::transient("the service ended the read"))),
         Poll::Pending if session.is_caught_up() => {
+            // Opening the session proves less, since a wrong key is refused only after that.
+            monitor.source_worked();
             monitor.set_lag(path, Some(0));
             let unexpected = session.resume_seq_num().filter(|tail| Some(*tail) != next);
             unexpected.map_or(Poll::Pending, |tail| Poll::Ready(Ok(Event::Tail(tail))))
