@@ -53,6 +53,12 @@ pub const ROOT_CERTIFICATES: Key = Key::path(
     "A PEM file of the authorities to trust, in place of the system's.",
 )
 .also(&["destination.nats.connection_config.tls.root_certificates_file"]);
+pub const HANDSHAKE_FIRST: Key = Key::flag(
+    "destination.nats.tls.handshake.first",
+    false,
+    "Begin with TLS, for a server with `handshake_first`. Without it, that is tried after a timeout.",
+)
+.also(&["destination.nats.tls.handshake_first", "destination.nats.connection_config.tls.handshake_first"]);
 
 enum Auth {
     None,
@@ -67,6 +73,7 @@ pub struct Access {
     pub servers: Vec<ServerAddr>,
     pub connection_timeout: Duration,
     pub request_timeout: Duration,
+    pub handshakes_first: bool,
     auth: Auth,
     requires_tls: bool,
     root_certificates: Option<PathBuf>,
@@ -91,6 +98,7 @@ impl Access {
             servers: servers?,
             connection_timeout: Duration::from_secs(config.int(&CONNECTION_TIMEOUT)),
             request_timeout: Duration::from_secs(config.int(&REQUEST_TIMEOUT)),
+            handshakes_first: config.flag(&HANDSHAKE_FIRST),
             auth,
             requires_tls: config.flag(&REQUIRE_TLS),
             root_certificates: config.text(&ROOT_CERTIFICATES).map(PathBuf::from),
@@ -117,7 +125,7 @@ impl Access {
             // The client's parser needs the last line break, which a config's value has lost.
             let lines: String = text.lines().flat_map(|line| [line.trim(), "\n"]).collect();
             options.credentials(&lines).map_err(|_| {
-                Error::fatal("the NATS credentials do not hold a user JWT and a valid nkey seed")
+                Error::denied("the NATS credentials do not hold a user JWT and a valid nkey seed")
             })
         };
         match &self.auth {
@@ -138,7 +146,7 @@ fn read_file(path: &Path) -> Result<String> {
 }
 
 fn unreadable(path: &Path, cause: &str) -> Error {
-    Error::fatal(format!("{} {cause}", path.display()))
+    Error::denied(format!("{} {cause}", path.display()))
 }
 
 impl Auth {

@@ -2,6 +2,7 @@
 
 mod access;
 mod buffers;
+mod connection;
 mod link;
 mod publisher;
 mod reply;

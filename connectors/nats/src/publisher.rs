@@ -123,7 +123,7 @@ impl Publisher {
                     Some((number, reply)) => self.note(number, reply),
                     None => self.stop_waiting(LOST.into()),
                 },
-                () = sleep_until(self.deadline), if self.awaited > 0 => self.stop_waiting(self.link.silence()),
+                () = sleep_until(self.deadline), if self.awaited > 0 => { let cause = self.link.give_up(); self.stop_waiting(cause) }
                 else => {}
             }
         }

@@ -1,5 +1,6 @@
 //! The destination's keys. Each one's path within Feldera's block is an alias.
 
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use async_nats::{HeaderMap, HeaderName, HeaderValue};
@@ -21,6 +22,10 @@ const SUBJECT: Key = Key::text(
     "The subject to publish to. A JetStream stream must be bound to it.",
 )
 .required();
+pub const DOMAIN: Key = Key::text(
+    "destination.nats.domain",
+    "The JetStream domain of the stream, where that is not the server's own, as on a leaf node.",
+);
 const HEADERS: Key = Key::family(
     "destination.nats.headers.",
     "A header for every message, named by the rest of the key.",
@@ -65,6 +70,7 @@ const WINDOW: Key = Key::int(
 pub const KEYS: &[Key] = &[
     access::URL,
     SUBJECT,
+    DOMAIN,
     HEADERS,
     MESSAGE_ID,
     PUBLISH_TIMEOUT,
@@ -82,11 +88,16 @@ pub const KEYS: &[Key] = &[
     access::PASSWORD,
     access::REQUIRE_TLS,
     access::ROOT_CERTIFICATES,
+    access::HANDSHAKE_FIRST,
 ];
 
 pub struct Settings {
     pub access: Access,
     pub subject: async_nats::Subject,
+    pub domain: Option<String>,
+    /// Whether a stream has taken the subject that the server does not list for it. It is kept here,
+    /// so that it outlasts a session.
+    pub is_unlisted: AtomicBool,
     pub headers: HeaderMap,
     /// The most that a message's headers take on the wire, its id included.
     pub header_bytes: usize,
@@ -104,6 +115,11 @@ impl Settings {
                 "at most 1,024 bytes of words joined by dots, with no spaces or wildcards";
             problems.invalid(config, &SUBJECT, allowed);
         }
+        let domain = config.string(&DOMAIN);
+        if domain.as_ref().is_some_and(|domain| !is_literal_subject(domain) || domain.contains('.'))
+        {
+            problems.invalid(config, &DOMAIN, "one word, with no dots or wildcards");
+        }
         let sends_ids = config.choice(&MESSAGE_ID) == "content_hash";
         let headers = read_headers(config, problems);
         let header_bytes = wire_size(&headers, sends_ids);
@@ -116,6 +132,8 @@ impl Settings {
         Some(Self {
             access: Access::read(config, problems)?,
             subject: subject?.into(),
+            domain,
+            is_unlisted: AtomicBool::new(false),
             headers,
             header_bytes,
             sends_ids,
