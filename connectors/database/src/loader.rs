@@ -218,10 +218,12 @@ impl Loader {
                 }
                 Err(error) => error,
             };
-            if !error.is_transient() {
+            if !error.is_transient() && !error.is_denied() {
                 match self.is_stale().await {
                     Ok(true) => return Ok(Outcome::TableChanged),
                     Ok(false) => {}
+                    // To a user without rights, a table seems not to exist.
+                    Err(denial) if denial.is_denied() => return Err(denial),
                     // The error may have broken the connection, and says more than that.
                     Err(_) if error.kind == ErrorKind::Fatal => return Err(error),
                     Err(lost) => return Err(lost),
@@ -299,7 +301,7 @@ impl Loader {
         }
         limit.shrink(rows, elapsed);
         tracing::warn!("{error}; loading {} rows at a time", limit.rows());
-        Ok(())
+        if self.database.is_usable() { Ok(()) } else { Err(error) }
     }
 
     /// Tries the units in a transaction that is rolled back. It finds none without savepoints, or if

@@ -2,7 +2,7 @@
 //! tasks, and the tasks' statuses.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -19,6 +19,9 @@ pub struct Store {
     address: Address,
     /// For a pipeline, which may use the offsets of its name only while that name is its own.
     pipeline_id: Option<String>,
+    /// Where Offtake's own tables were first found. Were it looked up anew, a revoked privilege would
+    /// lead to new tables in another schema, without the offsets.
+    own_schema: OnceLock<Option<String>>,
     /// Taken out while in use, so that a call which is dropped midway takes it along.
     idle: Mutex<Option<Database>>,
     /// What each task's row was last set to, and when. Tasks take turns, to need only one connection.
@@ -27,7 +30,13 @@ pub struct Store {
 
 impl Store {
     pub fn new(address: Address, pipeline_id: Option<String>) -> Self {
-        Self { address, pipeline_id, idle: Mutex::default(), statuses: Default::default() }
+        Self {
+            address,
+            pipeline_id,
+            own_schema: OnceLock::new(),
+            idle: Mutex::default(),
+            statuses: Default::default(),
+        }
     }
 
     /// A connection for changing this connector's offsets.
@@ -50,10 +59,8 @@ impl Store {
             return Ok(());
         }
         statuses.remove(&status.task_id);
-        let mut ledger = Ledger {
-            database: &mut Database::connect(&self.address).await?,
-            connector: &status.connector,
-        };
+        let mut ledger =
+            Ledger { database: &mut self.sign_in().await?, connector: &status.connector };
         let owner = ledger.pipeline_id().await?;
         let outcome = match owner {
             Some(_) if self.pipeline_id.is_some() && owner != self.pipeline_id => Ok(()),
@@ -66,8 +73,15 @@ impl Store {
     }
 
     pub(crate) async fn connect(&self) -> Result<Database> {
-        let mut database = Database::connect(&self.address).await?;
+        let mut database = self.sign_in().await?;
         database.prepare_ledger().await?;
+        self.own_schema.get_or_init(|| database.own_schema.clone());
+        Ok(database)
+    }
+
+    async fn sign_in(&self) -> Result<Database> {
+        let mut database = Database::connect(&self.address).await?;
+        database.own_schema = self.own_schema.get().cloned().flatten();
         Ok(database)
     }
 

@@ -17,6 +17,9 @@ pub use self::tls::{Check, Credentials, Tls};
 const FORMS: &str =
     "sqlite:PATH, postgres://USER:PASSWORD@HOST:PORT/NAME or mysql://USER:PASSWORD@HOST:PORT/NAME";
 
+/// How long a connection may lie idle before it is probed, which also keeps a NAT from forgetting it.
+pub const KEEPALIVE: Duration = Duration::from_secs(60);
+
 /// It displays without its user and password.
 #[derive(Clone)]
 pub enum Address {
@@ -36,6 +39,7 @@ pub struct Server {
     pub database: String,
     pub tls: Tls,
     pub connect_timeout: Option<Duration>,
+    pub call_timeout: Option<Duration>,
     /// PostgreSQL's other parameters, as its client library takes them.
     pub postgres: tokio_postgres::Config,
     /// Whether MySQL may ask for the password as it is, which a cloud's tokens need.
@@ -138,10 +142,11 @@ impl Server {
             database: decode(path.trim_start_matches('/')),
             tls: Tls::new(ca_file),
             connect_timeout: None,
+            call_timeout: None,
             postgres: tokio_postgres::Config::new(),
             allows_cleartext: false,
         };
-        server.postgres.application_name("offtake").keepalives_idle(Duration::from_secs(60));
+        server.postgres.application_name("offtake").keepalives_idle(KEEPALIVE);
         server.set_hosts(hosts)?;
         let applied = parameters::apply(url, &mut server);
         if server.database.is_empty() && dialect == Dialect::Postgres {

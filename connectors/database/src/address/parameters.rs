@@ -19,7 +19,7 @@ const WITHOUT_EFFECT: &str = "allowmultiqueries allowpublickeyretrieval autoreco
     enabledtlsprotocols encoding tlsversions
     fallbackapplicationname interpolateparams loc parsetime pgbouncer pool poolmaxconns poolmode pooltimeout
     preparedstatements preparethreshold reconnect rewritebatchedinserts rewritebatchedstatements servertimezone
-    sockettimeout sslcompression sslsni statementcachesize supa tcpkeepalive timezone uselegacydatetimecode
+    sslcompression sslsni statementcachesize supa tcpkeepalive timezone uselegacydatetimecode
     uselibpqcompat useserverprepstmts useunicode workaround zerodatetimebehavior";
 
 /// The error completes "expected".
@@ -70,14 +70,19 @@ fn general(name: &str, value: &str, written: &str, server: &mut Server) -> Optio
         "user" => server.user = value.into(),
         "password" => server.password = Secret::new(value),
         "dbname" => server.database = value.into(),
-        "connecttimeout" | "logintimeout" => {
+        "connecttimeout" | "logintimeout" | "sockettimeout" => {
             let Ok(count) = value.parse::<u32>() else {
                 return Some(false);
             };
             // Only MySQL's JDBC drivers count milliseconds.
-            let is_millis = written == "connectTimeout" && server.dialect.speaks_mysql();
+            let is_millis = matches!(written, "connectTimeout" | "socketTimeout")
+                && server.dialect.speaks_mysql();
             let unit = if is_millis { Duration::from_millis(1) } else { Duration::from_secs(1) };
-            server.connect_timeout = (count > 0).then(|| unit * count);
+            let limit = (count > 0).then(|| unit * count);
+            match name {
+                "sockettimeout" => server.call_timeout = limit,
+                _ => server.connect_timeout = limit,
+            }
         }
         "enablecleartextplugin" | "allowcleartextpasswords" => {
             server.allows_cleartext = !["0", "false"].contains(&value)

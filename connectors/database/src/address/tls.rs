@@ -1,9 +1,11 @@
 //! What a URL asks of TLS. The modes mean what they do in `psql` and `mysql`.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use offtake_core::config::{Secret, text};
-use offtake_core::{Error, Result, blocking};
+use offtake_core::{Error, Result, blocking, lock};
 use openssl::pkey::{PKey, Private};
 use openssl::x509::X509;
 use tokio_postgres::config::ChannelBinding;
@@ -60,11 +62,6 @@ impl Tls {
         }
     }
 
-    /// Whether the URL leaves it open how the connection is protected.
-    pub fn is_unstated(&self) -> bool {
-        self.mode.or(self.implied).is_none() && self.ca_file.is_none()
-    }
-
     pub async fn load(&self, check: Check) -> Result<Credentials> {
         let tls = self.clone();
         blocking(move || {
@@ -94,6 +91,28 @@ impl Tls {
 }
 
 impl Server {
+    /// Says once for each server what goes unchecked, where a reader of the URL might not expect it.
+    pub fn warn_if_unverified(&self) {
+        static WARNED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+        let gap = match (self.tls.mode.or(self.tls.implied), &self.tls.ca_file) {
+            (None, None) if !self.is_loopback() => {
+                "its URL has no sslmode, so its certificate is not checked and TLS is optional"
+            }
+            (Some(Mode::Require), None) => "with sslmode=require its certificate is not checked",
+            (Some(Mode::Require | Mode::VerifyCa), Some(_)) => {
+                "its certificate's authority is checked, but its name is not checked"
+            }
+            _ => return,
+        };
+        let (host, port) = &self.hosts[0];
+        let warning = format!(
+            "the database at {host}:{port}: {gap}; to check both authority and name, use sslmode=verify-full"
+        );
+        if lock(&WARNED).insert(warning.clone()) {
+            tracing::warn!("{warning}");
+        }
+    }
+
     /// The ways to connect, in the order to try them. `None` is without TLS.
     pub fn attempts(&self) -> Vec<Option<Check>> {
         let tls = &self.tls;
@@ -140,6 +159,7 @@ fn private_key(path: &Path, password: &Secret) -> Result<PKey<Private>> {
     })
 }
 
+/// It may be in the middle of its rotation.
 fn unusable(what: &str, path: &Path, cause: &str) -> Error {
-    Error::fatal(format!("the {what} file {} {cause}", path.display()))
+    Error::denied(format!("the {what} file {} {cause}", path.display()))
 }

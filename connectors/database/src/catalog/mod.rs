@@ -51,12 +51,24 @@ impl Database {
     }
 
     pub async fn table(&mut self, name: &str) -> Result<Table> {
-        let missing = || {
-            Error::fatal(format!(
-                "table {name} does not exist; create it, or use CREATE INFERRED PIPELINE"
-            ))
+        if let Some(table) = self.describe(name).await? {
+            return Ok(table);
+        }
+        let advice = "create it, or use CREATE INFERRED PIPELINE";
+        // The catalog hides a table from a user who has no right to it.
+        let table = Table::new(self.dialect, name);
+        let checked = match self.dialect {
+            Dialect::Sqlite => Ok(()),
+            Dialect::Postgres => postgres::check_schemas(self, name).await,
+            _ => self.run(&format!("SELECT 1 FROM {} LIMIT 0", table.quoted())).await.map(drop),
         };
-        self.describe(name).await?.ok_or_else(missing)
+        Err(match checked {
+            Err(error) if error.is_transient() => error,
+            Err(error) if error.is_denied() => Error::fatal(format!(
+                "{error}; grant the use of table {name}, or if it does not exist, {advice}"
+            )),
+            _ => Error::fatal(format!("table {name} does not exist; {advice}")),
+        })
     }
 
     pub(crate) async fn is_referenced(&mut self, table: &Table, by: Referrer) -> Result<bool> {

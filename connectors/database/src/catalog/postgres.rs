@@ -90,6 +90,16 @@ fn parse<T: for<'a> Deserialize<'a>>([json]: [String; 1]) -> Result<T> {
         .map_err(|error| Error::fatal(format!("cannot read the catalog: {error}")))
 }
 
+/// Fails if a table of this name lies in a schema that the role may not use. The search path skips those.
+pub async fn check_schemas(database: &mut Database, name: &str) -> Result<()> {
+    let sql = "SELECT nspname::text FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
+        WHERE relname = ? AND NOT has_schema_privilege(n.oid, 'USAGE')";
+    match database.ask(sql, [name.into()]).await?.texts().next() {
+        Some([schema]) => Err(Error::denied(format!("permission denied for schema {schema}"))),
+        None => Ok(()),
+    }
+}
+
 pub async fn describe(database: &mut Database, table: &mut Table) -> Result<()> {
     let found = database.ask(RELATION, [table.quoted().into()]).await?.texts().next();
     let Some(relation) = found.map(parse::<Relation>).transpose()? else {

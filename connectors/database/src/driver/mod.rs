@@ -4,7 +4,6 @@ mod mysql;
 mod postgres;
 mod sqlite;
 
-use std::sync::Once;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -14,7 +13,7 @@ use offtake_sql::{Dialect, Row, Table, Value};
 use crate::Address;
 use crate::address::{Check, Server};
 
-/// How long any call may take, other than a statement that a person typed.
+/// How long any call may take, other than a statement that a person typed, unless the URL says.
 const TIMEOUT: Duration = Duration::from_secs(120);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -43,14 +42,29 @@ struct DriverError {
     /// The message without the values that it quotes, where it does.
     discreet: Option<String>,
     is_timeout: bool,
+    is_denial: bool,
 }
 
 impl DriverError {
     fn new(kind: ErrorKind, message: impl ToString) -> Self {
-        Self { kind, message: message.to_string(), discreet: None, is_timeout: false }
+        Self {
+            kind,
+            message: message.to_string(),
+            discreet: None,
+            is_timeout: false,
+            is_denial: false,
+        }
     }
 
-    /// A fault on the way to a server. A certificate or a lack of TLS will not mend itself.
+    fn denied(message: impl ToString) -> Self {
+        Self { is_denial: true, ..Self::new(ErrorKind::Fatal, message) }
+    }
+
+    fn reported_as(&self, message: &str) -> Error {
+        if self.is_denial { Error::denied(message) } else { Error::new(self.kind, message) }
+    }
+
+    /// A fault on the way to a server.
     fn of_link(error: &(dyn std::error::Error + 'static)) -> Self {
         let message = offtake_core::causes(error);
         let has = |signs: &[&str]| signs.iter().any(|sign| message.contains(sign));
@@ -65,13 +79,13 @@ impl DriverError {
         } else {
             return Self::new(ErrorKind::Transient, message);
         };
-        Self::new(ErrorKind::Fatal, format!("{message}; {advice}"))
+        Self::denied(format!("{message}; {advice}"))
     }
 }
 
 impl From<openssl::error::ErrorStack> for DriverError {
     fn from(error: openssl::error::ErrorStack) -> Self {
-        Self::new(ErrorKind::Fatal, format!("the certificates or the key cannot be used: {error}"))
+        Self::denied(format!("the certificates or the key cannot be used: {error}"))
     }
 }
 
@@ -109,6 +123,8 @@ pub struct Database {
     pub(crate) own_schema: Option<String>,
     /// What PostgreSQL calls the connection while a transaction is open.
     pub(crate) transaction_name: Option<String>,
+    /// How long a call may take.
+    limit: Duration,
     timeout: Option<Duration>,
 }
 
@@ -125,12 +141,7 @@ async fn connect_once(server: &Server, check: Option<Check>) -> Answer<Connected
 
 /// As the databases' own clients do, it tries with and without TLS if the mode allows both.
 async fn connect_to(server: &Server) -> Answer<Connected> {
-    static WARNING: Once = Once::new();
-    if server.tls.is_unstated() && !server.is_loopback() {
-        WARNING.call_once(|| {
-            tracing::warn!("the database's URL has no sslmode, so the server's certificate is not checked and TLS is optional; add sslmode=verify-full")
-        });
-    }
+    server.warn_if_unverified();
     let attempts = server.attempts();
     let first = match connect_once(server, attempts[0]).await {
         Err(first) if attempts.len() > 1 && first.kind == ErrorKind::Fatal => first,
@@ -144,10 +155,10 @@ async fn connect_to(server: &Server) -> Answer<Connected> {
             first
         } else {
             let way = if attempts[1].is_some() { "with" } else { "without" };
-            DriverError::new(
-                second.kind,
-                format!("{}; and {way} TLS: {}", first.message, second.message),
-            )
+            DriverError {
+                message: format!("{}; and {way} TLS: {}", first.message, second.message),
+                ..second
+            }
         }
     })
 }
@@ -169,8 +180,12 @@ impl Database {
             }
         };
         let (driver, dialect) = connected.map_err(|error| {
-            Error::new(error.kind, format!("cannot open {address}: {}", error.message))
+            error.reported_as(&format!("cannot open {address}: {}", error.message))
         })?;
+        let limit = match address {
+            Address::Sqlite(_) => None,
+            Address::Server(server) => server.call_timeout,
+        };
         Ok(Self {
             driver: Some(driver),
             dialect,
@@ -178,6 +193,7 @@ impl Database {
             has_search_path,
             own_schema: None,
             transaction_name: None,
+            limit: limit.unwrap_or(TIMEOUT),
             timeout: None,
         })
     }
@@ -205,6 +221,11 @@ impl Database {
         Ok(database)
     }
 
+    /// `false` once a call has been given up.
+    pub(crate) fn is_usable(&self) -> bool {
+        self.driver.is_some()
+    }
+
     fn driver(&mut self) -> Result<&mut Box<dyn Driver>> {
         self.driver.as_mut().ok_or_else(|| Error::transient("the database has stopped answering"))
     }
@@ -215,14 +236,14 @@ impl Database {
     }
 
     pub(crate) async fn run(&mut self, sql: &str) -> Result<Reply> {
-        let (began, answer) = (Instant::now(), within(TIMEOUT, self.driver()?.run(sql)).await);
+        let (began, answer) = (Instant::now(), within(self.limit, self.driver()?.run(sql)).await);
         self.settle(began, answer)
     }
 
     /// `sql` has the dialect's own markers for parameters.
     pub(crate) async fn call(&mut self, sql: &str, parameters: Vec<Value>) -> Result<Reply> {
         let (began, answer) =
-            (Instant::now(), within(TIMEOUT, self.driver()?.call(sql, parameters)).await);
+            (Instant::now(), within(self.limit, self.driver()?.call(sql, parameters)).await);
         self.settle(began, answer)
     }
 
@@ -233,7 +254,7 @@ impl Database {
         rows: &[Row<'_>],
     ) -> Result<()> {
         let (began, answer) =
-            (Instant::now(), within(TIMEOUT, self.driver()?.copy(table, columns, rows)).await);
+            (Instant::now(), within(self.limit, self.driver()?.copy(table, columns, rows)).await);
         self.settle(began, answer)
     }
 
@@ -242,10 +263,10 @@ impl Database {
             if failure.is_timeout {
                 self.timeout = Some(began.elapsed());
             }
-            if failure.is_timeout && began.elapsed() >= TIMEOUT {
+            if failure.is_timeout && began.elapsed() >= self.limit {
                 self.driver = None;
             }
-            Error::new(failure.kind, failure.discreet.unwrap_or(failure.message))
+            failure.reported_as(failure.discreet.as_ref().unwrap_or(&failure.message))
         })
     }
 

@@ -29,13 +29,22 @@ const PASSING_ERRORS: &[u16] = &[
 ];
 /// MariaDB's `max_statement_time` and MySQL's `max_execution_time`.
 const TIMEOUTS: [u16; 2] = [1969, 3024];
-/// A wrong user, password, database or way of signing in.
-const LOGIN_ERRORS: [u16; 13] =
-    [1044, 1045, 1049, 1102, 1130, 1251, 1524, 1698, 1820, 1862, 3118, 3159, 4151];
+const DENIALS: &[u16] = &[
+    1045, 1130, 1698, // A wrong user, password or client's host.
+    1820, 1862, 3118, 3955, 4151, // The password has expired, or the account is locked.
+    1044, 1142, 1143, 1227,
+    1370, // No privilege on a database, table, column, statement or routine.
+    1356, // A view's definer has lost a privilege.
+];
+/// A wrong database or way of signing in.
+const LOGIN_ERRORS: [u16; 5] = [1049, 1102, 1251, 1524, 3159];
 
 /// While signing in, any other error may be a state that a failover or maintenance passes through.
 pub fn of_connecting(error: mysql_async::Error) -> DriverError {
     match &error {
+        mysql_async::Error::Server(refusal) if DENIALS.contains(&refusal.code) => {
+            DriverError::denied(&refusal.message)
+        }
         mysql_async::Error::Server(refusal) => {
             let is_for_good = LOGIN_ERRORS.contains(&refusal.code);
             DriverError::new(
@@ -55,6 +64,7 @@ impl From<mysql_async::Error> for DriverError {
         let (class, message) = (refusal.state.get(..2).unwrap_or_default(), refusal.message);
         let is_timeout = TIMEOUTS.contains(&refusal.code);
         let kind = match class {
+            _ if DENIALS.contains(&refusal.code) => return Self::denied(message),
             _ if ROW_ERRORS.contains(&refusal.code) => ErrorKind::BadRecord,
             _ if is_timeout || PASSING_ERRORS.contains(&refusal.code) => ErrorKind::Transient,
             "22" | "23" | "45" => ErrorKind::BadRecord,
@@ -62,7 +72,7 @@ impl From<mysql_async::Error> for DriverError {
             _ => ErrorKind::Fatal,
         };
         let discreet = (kind == ErrorKind::BadRecord).then(|| without_values(&message)).flatten();
-        Self { kind, message, discreet, is_timeout }
+        Self { discreet, is_timeout, ..Self::new(kind, message) }
     }
 }
 

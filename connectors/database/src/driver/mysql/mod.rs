@@ -12,7 +12,7 @@ use openssl::pkcs12::Pkcs12;
 use openssl::stack::Stack;
 
 use super::{Answer, Driver, DriverError, Reply};
-use crate::address::{Check, Credentials, Server};
+use crate::address::{Check, Credentials, KEEPALIVE, Server};
 
 /// Outside this mode the server would cut a value to fit.
 const STRICT: &str = "STRICT_ALL_TABLES";
@@ -40,6 +40,7 @@ impl MySql {
                 .db_name(Some(&server.database))
                 .enable_cleartext_plugin(server.allows_cleartext)
                 .prefer_socket(false)
+                .tcp_keepalive(Some(KEEPALIVE))
                 // It matters only to a pool. Given here, the driver does not ask the server for it.
                 .wait_timeout(Some(28_800))
                 .stmt_cache_size(64)

@@ -6,15 +6,11 @@ use tokio_postgres::error::{DbError, Severity};
 use crate::driver::DriverError;
 
 /// PgBouncer gives all its errors one code. Waiting does not mend these.
-const POOLER_REFUSALS: [&str; 7] = [
-    "authentication failed",
-    "no such database",
-    "no such user",
-    "not allowed",
-    "unsupported startup parameter",
-    "SSL required",
-    "login rejected",
-];
+const POOLER_REFUSALS: [&str; 3] =
+    ["no such database", "unsupported startup parameter", "SSL required"];
+const POOLER_DENIALS: [&str; 4] =
+    ["authentication failed", "no such user", "not allowed", "login rejected"];
+const NO_PRIVILEGE: &str = "42501";
 
 /// While signing in, only a wrong user, password, database or option is for good. A proxy may say
 /// anything while the server behind it wakes or fails over.
@@ -23,8 +19,13 @@ pub fn of_connecting(error: tokio_postgres::Error) -> DriverError {
         return DriverError::of_link(&error);
     };
     let (code, message) = (refusal.code().code(), refusal.message());
-    let is_for_good = ["0A", "22", "28", "3D", "42"].iter().any(|class| code.starts_with(class))
-        || code == "08P01" && POOLER_REFUSALS.iter().any(|sign| message.contains(sign));
+    let pooler_says =
+        |signs: &[&str]| code == "08P01" && signs.iter().any(|sign| message.contains(sign));
+    if code.starts_with("28") || code == NO_PRIVILEGE || pooler_says(&POOLER_DENIALS) {
+        return DriverError::denied(message);
+    }
+    let is_for_good = ["0A", "22", "3D", "42"].iter().any(|class| code.starts_with(class))
+        || pooler_says(&POOLER_REFUSALS);
     DriverError::new(if is_for_good { ErrorKind::Fatal } else { ErrorKind::Transient }, message)
 }
 
@@ -53,6 +54,7 @@ impl From<tokio_postgres::Error> for DriverError {
             _ if matches!(refusal.routine(), Some("ExecWithCheckOptions" | "exec_stmt_raise")) => {
                 ErrorKind::BadRecord
             }
+            (_, NO_PRIVILEGE) => return Self::denied(message),
             _ if is_about_input(refusal) => ErrorKind::BadRecord,
             _ => ErrorKind::Fatal,
         };
@@ -60,6 +62,6 @@ impl From<tokio_postgres::Error> for DriverError {
         let quoted = message.find('"').zip(message.rfind('"')).filter(|_| quotes_values);
         let discreet =
             quoted.map(|(first, last)| format!("{}...{}", &message[..first], &message[last + 1..]));
-        Self { kind, message: message.into(), discreet, is_timeout: code == "57014" }
+        Self { discreet, is_timeout: code == "57014", ..Self::new(kind, message) }
     }
 }
