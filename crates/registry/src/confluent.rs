@@ -1,24 +1,26 @@
 //! The Schema Registry's REST API.
 
 use std::collections::{HashSet, VecDeque};
-use std::sync::OnceLock;
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use offtake_core::config::{Config, Problems};
-use offtake_core::{Error, Result, SchemaDefinition, SchemaFormat, SchemaService, causes};
+use offtake_core::{
+    Error, Result, SchemaDefinition, SchemaFormat, SchemaService, blocking, causes, lock,
+};
 use reqwest::Client;
 use reqwest::header::CONTENT_TYPE;
 use serde_json::{Value, json};
 
-use crate::settings::{Endpoint, Lookup, Settings};
-use crate::{TIMEOUT, read_json, unreachable};
+use crate::settings::{Endpoint, Lookup, Settings, Stores};
+use crate::{read_json, unreachable};
 
 const MAX_REFERENCES: usize = 1000;
 
 pub struct Registry {
-    settings: Settings,
-    /// Built at first use, since it reads the system's certificates.
-    client: OnceLock<Result<Client>>,
+    settings: Arc<Settings>,
+    /// Built at first use and again after each failure, with new connections and certificates.
+    client: Mutex<Option<Client>>,
 }
 
 /// What a call is for.
@@ -35,7 +37,7 @@ struct Call<'a> {
 impl Registry {
     /// `config` holds `KEYS`, and has been checked against them.
     pub fn plan(config: &Config, problems: &mut Problems) -> Self {
-        Self { settings: Settings::read(config, problems), client: OnceLock::new() }
+        Self { settings: Arc::new(Settings::read(config, problems)), client: Mutex::default() }
     }
 
     /// Whether the config chooses the schema to write with, without regard to ours.
@@ -116,6 +118,7 @@ impl Registry {
         let mut outcome = Err(Error::fatal("the Schema Registry has no URL"));
         for endpoint in &self.settings.endpoints {
             outcome = self.ask(endpoint, call).await.map_err(|error| {
+                *lock(&self.client) = None;
                 let place = format!("the Schema Registry at {}", endpoint.url);
                 Error::new(error.kind, format!("{place}, for {}: {error}", call.about))
             });
@@ -131,7 +134,7 @@ impl Registry {
         if let Ok(mut path) = url.path_segments_mut() {
             path.pop_if_empty().extend(call.path);
         }
-        let client = self.client.get_or_init(|| self.connect()).clone()?;
+        let client = self.client().await?;
         let mut request = match call.body {
             Some(body) => client
                 .post(url)
@@ -147,10 +150,14 @@ impl Registry {
         let status = response.status();
         let reply = read_json(response).await?;
         let said = format!("{status} {:.500}", reply["message"].as_str().unwrap_or_default());
+        let denied = |advice| Err(Error::denied(format!("{}; {advice}", said.trim_end())));
         let advice = match (status.as_u16(), call.if_absent) {
             (200..300, _) if reply.is_object() => return Ok(reply),
-            (408 | 429 | 500.., _) => return Err(Error::transient(said)),
-            (401 | 403, _) => "check basic.auth.user.info or bearer.auth.token, and its rights",
+            (408 | 429 | 500.., _) => return Err(Error::transient(&said)),
+            (401 | 403, _) => {
+                return denied("check basic.auth.user.info or bearer.auth.token, and its rights");
+            }
+            (407, _) => return denied("check the user and password in HTTP_PROXY"),
             // A wrong URL gives 404 too, and must not make every record a bad one.
             (404, None) if reply.is_object() && reply["error_code"] != 404 => {
                 return Ok(Value::Null);
@@ -163,22 +170,35 @@ impl Registry {
         Err(Error::fatal(format!("{}; {advice}", said.trim_end())))
     }
 
-    fn connect(&self) -> Result<Client> {
-        let settings = &self.settings;
-        let mut builder = Client::builder()
-            .timeout(TIMEOUT)
-            .no_proxy()
-            .redirect(reqwest::redirect::Policy::none())
-            .default_headers(settings.headers.clone());
-        let uses_tls = settings.endpoints.iter().any(|endpoint| endpoint.url.scheme() == "https");
-        if settings.roots.is_some() || !uses_tls {
-            builder = builder.tls_certs_only(settings.roots.clone().unwrap_or_default());
+    async fn client(&self) -> Result<Client> {
+        if let Some(client) = lock(&self.client).clone() {
+            return Ok(client);
         }
-        if let Some(identity) = settings.identity.clone() {
-            builder = builder.identity(identity);
-        }
-        builder.build().map_err(|error| Error::fatal(causes(&error)))
+        let settings = self.settings.clone();
+        let client = blocking(move || new_client(&settings)).await?;
+        Ok(lock(&self.client).insert(client).clone())
     }
+}
+
+fn new_client(settings: &Settings) -> Result<Client> {
+    let mut fault = None;
+    let stores =
+        Stores::read(&settings.config, &mut |key, cause| fault = Some(format!("{key}: {cause}")));
+    if let Some(fault) = fault {
+        return Err(Error::denied(fault));
+    }
+    let mut builder = Client::builder()
+        .timeout(settings.timeout)
+        .redirect(reqwest::redirect::Policy::none())
+        .default_headers(settings.headers.clone());
+    let uses_tls = settings.endpoints.iter().any(|endpoint| endpoint.url.scheme() == "https");
+    if stores.roots.is_some() || !uses_tls {
+        builder = builder.tls_certs_only(stores.roots.unwrap_or_default());
+    }
+    if let Some(identity) = stores.identity {
+        builder = builder.identity(identity);
+    }
+    builder.build().map_err(|error| Error::fatal(causes(&error)))
 }
 
 #[async_trait]

@@ -1,6 +1,7 @@
 //! Confluent's client settings. Each may also be written after `schema.registry.`.
 
 use std::path::Path;
+use std::time::Duration;
 
 use offtake_core::config::{Config, Key, Problems, Secret, text};
 use offtake_java::keystore::{Passwords, Store};
@@ -32,6 +33,8 @@ const TRUST_PASSWORD: Key = key!(secret, "ssl.truststore.password", "Opens the t
 const KEY_FILE: Key = key!(path, "ssl.keystore.location", "The client's key and certificates.");
 const STORE_PASSWORD: Key = key!(secret, "ssl.keystore.password", "Opens the key store.");
 const KEY_PASSWORD: Key = key!(secret, "ssl.key.password", "Decrypts the client's key.");
+const TIMEOUT: Key =
+    key!(int, "http.read.timeout.ms", 1, i32::MAX as i64, "How long a call may take.").or("20000");
 const FORMATS: &[&str] = &["JKS", "PKCS12", "PEM"];
 
 pub const KEYS: &[Key] = &[
@@ -49,6 +52,7 @@ pub const KEYS: &[Key] = &[
     KEY_FILE,
     STORE_PASSWORD,
     KEY_PASSWORD,
+    TIMEOUT,
     key!(choice, "ssl.truststore.type", FORMATS, "The file's content decides."),
     key!(choice, "ssl.keystore.type", FORMATS, "The file's content decides."),
     key!(
@@ -89,6 +93,13 @@ pub struct Settings {
     pub lookup: Lookup,
     pub normalize: bool,
     pub headers: HeaderMap,
+    pub timeout: Duration,
+    /// For reading the stores again.
+    pub config: Config,
+}
+
+/// What the trust store and the key store hold.
+pub struct Stores {
     pub roots: Option<Vec<Certificate>>,
     pub identity: Option<Identity>,
 }
@@ -109,10 +120,7 @@ impl Settings {
         if config.is_set(&TOKEN) && endpoints.iter().any(|endpoint| endpoint.login.is_some()) {
             problems.error(config.spelling(&TOKEN), "cannot be combined with a password; keep one");
         }
-        let trust = Passwords { store: config.text(&TRUST_PASSWORD), key: None };
-        let own =
-            Passwords { store: config.text(&STORE_PASSWORD), key: config.text(&KEY_PASSWORD) };
-        let unusable = |_| "holds a key or certificate of a kind that is not supported".to_owned();
+        Stores::read(config, &mut |key, cause| problems.error(key, cause));
         Self {
             endpoints,
             lookup: match (config.flag(&REGISTER), config.int(&SCHEMA_ID), config.flag(&LATEST)) {
@@ -123,11 +131,27 @@ impl Settings {
             },
             normalize: config.flag(&NORMALIZE),
             headers: headers(config, problems),
-            roots: store(config, &TRUST_FILE, problems, |bytes| {
+            timeout: config.millis(&TIMEOUT),
+            config: config.clone(),
+        }
+    }
+}
+
+/// Takes a key, and what is wrong with its file.
+type Report<'a> = &'a mut dyn FnMut(&str, String);
+
+impl Stores {
+    pub fn read(config: &Config, report: Report) -> Self {
+        let trust = Passwords { store: config.text(&TRUST_PASSWORD), key: None };
+        let own =
+            Passwords { store: config.text(&STORE_PASSWORD), key: config.text(&KEY_PASSWORD) };
+        let unusable = |_| "holds a key or certificate of a kind that is not supported".to_owned();
+        Self {
+            roots: store(config, &TRUST_FILE, report, |bytes| {
                 let pem = Store::of_trust(bytes, trust)?.certificates_pem()?;
                 Certificate::from_pem_bundle(pem.as_bytes()).map_err(unusable)
             }),
-            identity: store(config, &KEY_FILE, problems, |bytes| {
+            identity: store(config, &KEY_FILE, report, |bytes| {
                 let (key, chain) = Store::of_identity(bytes, own)?.identity_pem()?;
                 Identity::from_pem((key + &chain).as_bytes()).map_err(unusable)
             }),
@@ -165,11 +189,11 @@ fn headers(config: &Config, problems: &mut Problems) -> HeaderMap {
 fn store<T>(
     config: &Config,
     key: &Key,
-    problems: &mut Problems,
+    report: Report,
     decode: impl Fn(&[u8]) -> Result<T, String>,
 ) -> Option<T> {
     let decoded = text::read_bytes(Path::new(config.text(key)?)).and_then(|bytes| decode(&bytes));
-    let report =
-        |cause| problems.error(config.spelling(key), format!("{} {cause}", config.quoted(key)));
-    decoded.map_err(report).ok()
+    decoded
+        .map_err(|cause| report(config.spelling(key), format!("{} {cause}", config.quoted(key))))
+        .ok()
 }
