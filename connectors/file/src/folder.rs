@@ -105,15 +105,15 @@ impl Folder {
         self.pending.iter_mut().try_for_each(Pending::sync)
     }
 
-    /// Finishes the pending files of this age, and says how long until another can be.
-    pub fn finish_older(&mut self, age: Duration) -> io::Result<Duration> {
+    /// Finishes the pending files of this age, and says how long until another can be, if any is left.
+    pub fn finish_older(&mut self, age: Duration) -> io::Result<Option<Duration>> {
         while let Some(oldest) = self.pending.first() {
             match age.checked_sub(oldest.opened.elapsed()) {
-                Some(wait) if !wait.is_zero() => return Ok(wait),
+                Some(wait) if !wait.is_zero() => return Ok(Some(wait)),
                 _ => self.finish(0)?,
             }
         }
-        Ok(age)
+        Ok(None)
     }
 
     fn finish(&mut self, index: usize) -> io::Result<()> {

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use offtake_core::{
     BadRecords, Error, PartialFailure, Receipt, Result, Sink, Step, TaskContext, blocking, settled,
 };
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -25,6 +26,8 @@ pub struct FolderSink {
     next_write: Instant,
     /// Once a step is cut short, no later one may be written.
     failure: Option<Error>,
+    /// Wakes `_ageing`, which has no timer while no file is pending.
+    written: Arc<Notify>,
     _ageing: Option<AbortOnDropHandle<()>>,
 }
 
@@ -35,12 +38,14 @@ impl FolderSink {
         max_rows: usize,
         task: &TaskContext,
     ) -> Self {
+        let written = Arc::new(Notify::new());
         let ageing = settings.rolling.and_then(|rolling| rolling.age).map(|age| {
-            let (output, alarm) = (output.clone(), task.alarm.clone());
+            let (output, alarm, written) = (output.clone(), task.alarm.clone(), written.clone());
             AbortOnDropHandle::new(tokio::spawn(async move {
                 loop {
                     match finish_older(&output, age).await {
-                        Ok(wait) => sleep(wait).await,
+                        Ok(Some(wait)) => sleep(wait).await,
+                        Ok(None) => written.notified().await,
                         Err(error) => return alarm.raise(error),
                     }
                 }
@@ -54,12 +59,13 @@ impl FolderSink {
             bad_records,
             next_write: Instant::now(),
             failure: None,
+            written,
             _ageing: ageing,
         }
     }
 }
 
-async fn finish_older(output: &Arc<Output>, age: Duration) -> Result<Duration> {
+async fn finish_older(output: &Arc<Output>, age: Duration) -> Result<Option<Duration>> {
     let output = output.clone();
     blocking(move || output.in_folder(|folder| folder.finish_older(age))).await
 }
@@ -105,6 +111,7 @@ impl Sink for FolderSink {
             })
         })
         .await?;
+        self.written.notify_one();
         Ok(settled(outcome))
     }
 

@@ -41,6 +41,8 @@ pub struct Output {
     folder: Option<Mutex<Folder>>,
     /// For Parquet, the folder.
     file: Mutex<File>,
+    /// The rest of a write that failed and could not be taken back. It goes before the next one.
+    owed: Mutex<Vec<u8>>,
     /// A regular file or a folder, which can be repaired and synced; not a pipe or a terminal.
     regular: bool,
 }
@@ -105,13 +107,14 @@ impl Output {
             container,
             folder,
             file: Mutex::new(file),
+            owed: Mutex::default(),
             regular,
         })
     }
 
     fn failure(&self, error: io::Error) -> Error {
         Error::fatal(format!(
-            "cannot write to {}: {error}. Nothing is lost; clear the cause and restart",
+            "cannot write to {}: {error}. Nothing is lost; clear the cause, and restart the task if it has failed",
             self.place
         ))
     }
@@ -142,16 +145,46 @@ impl Output {
                 }
             }
         }
-        self.write(&bytes).map_err(|error| self.failure(error))
+        self.write(bytes).map_err(|error| self.failure(error))
     }
 
-    fn write(&self, bytes: &[u8]) -> io::Result<()> {
-        let mut file = lock(&self.file);
-        if !self.regular || bytes.is_empty() {
-            return file.write_all(bytes);
+    fn write(&self, bytes: Vec<u8>) -> io::Result<()> {
+        let (mut file, mut owed) = (lock(&self.file), lock(&self.owed));
+        if bytes.is_empty() {
+            return Ok(());
         }
-        lines::append(&mut file, bytes)
+        write_out(&mut file, &mut owed)?;
+        let length = if self.regular { Some(file.metadata()?.len()) } else { None };
+        *owed = bytes;
+        let outcome = write_out(&mut file, &mut owed);
+        let Some(length) = length else {
+            return outcome;
+        };
+        outcome.and_then(|()| file.sync_data()).inspect_err(|_| {
+            // A full copy-on-write disk may refuse even this.
+            if file.set_len(length).is_ok() {
+                *owed = Vec::new();
+            }
+        })
     }
+}
+
+/// As `write_all`, but leaves in `bytes` what was not written.
+fn write_out(file: &mut File, bytes: &mut Vec<u8>) -> io::Result<()> {
+    let mut rest = &bytes[..];
+    let outcome = loop {
+        if rest.is_empty() {
+            break Ok(());
+        }
+        match file.write(rest) {
+            Ok(0) => break Err(io::ErrorKind::WriteZero.into()),
+            Ok(count) => rest = &rest[count..],
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => break Err(error),
+        }
+    };
+    *bytes = rest.to_vec();
+    outcome
 }
 
 fn is_regular(file: &File) -> io::Result<bool> {

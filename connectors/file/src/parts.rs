@@ -40,7 +40,24 @@ pub fn add(
     schema: &Schema,
     rows: impl Iterator<Item = io::Result<impl AsRef<str>>>,
 ) -> io::Result<()> {
-    let file = BufWriter::new(File::create(folder.join(UNFINISHED))?);
+    // On a full disk, half a file must not keep the last of the space.
+    write(&folder.join(UNFINISHED), schema, rows).inspect_err(|_| _ = repair(folder))?;
+    let place = folder.join(partition);
+    fs::create_dir_all(&place)?;
+    fs::rename(folder.join(UNFINISHED), place.join(format!("part-{id}.parquet")))?;
+    // A new file survives a power cut only once each folder on the way to it does.
+    place
+        .ancestors()
+        .take_while(|own| own.starts_with(folder))
+        .try_for_each(|own| File::open(own)?.sync_all())
+}
+
+fn write(
+    path: &Path,
+    schema: &Schema,
+    rows: impl Iterator<Item = io::Result<impl AsRef<str>>>,
+) -> io::Result<()> {
+    let file = BufWriter::new(File::create(path)?);
     let mut writer = Writer::new(schema, file).map_err(io::Error::other)?;
     for row in rows {
         let (row, allowance) = (row?, &mut Allowance::for_payload());
@@ -55,15 +72,7 @@ pub fn add(
             .and_then(|row| writer.add(&row))
             .map_err(io::Error::other)?;
     }
-    writer.finish().map_err(io::Error::other)?.into_inner()?.sync_all()?;
-    let place = folder.join(partition);
-    fs::create_dir_all(&place)?;
-    fs::rename(folder.join(UNFINISHED), place.join(format!("part-{id}.parquet")))?;
-    // A new file survives a power cut only once each folder on the way to it does.
-    place
-        .ancestors()
-        .take_while(|own| own.starts_with(folder))
-        .try_for_each(|own| File::open(own)?.sync_all())
+    writer.finish().map_err(io::Error::other)?.into_inner()?.sync_all()
 }
 
 /// The schema of the folder's newest file, if it has one.
