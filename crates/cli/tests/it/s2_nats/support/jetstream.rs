@@ -5,7 +5,9 @@ use async_nats::jetstream::stream::Config;
 use async_nats::jetstream::{self, Context};
 use async_nats::{ConnectOptions, Message};
 use futures::{StreamExt, TryStreamExt};
-use offtake_testkit::{eventually, merged, orders, services, unique};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use offtake_testkit::{eventually, merged, orders, services, unique, until};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -96,18 +98,19 @@ impl JetStream {
 /// A nats-server with a config of one test's own. It is killed on drop.
 pub struct ConfiguredServer {
     pub url: String,
-    _process: tokio::process::Child,
-    _folder: TempDir,
+    process: tokio::process::Child,
+    folder: TempDir,
+}
+
+fn write_config(folder: &TempDir, config: &str) {
+    let text = format!("jetstream {{ store_dir: data }}\n{config}");
+    std::fs::write(folder.path().join("conf"), text).unwrap();
 }
 
 impl ConfiguredServer {
     pub async fn start(config: &str) -> Self {
         let folder = TempDir::new().unwrap();
-        std::fs::write(
-            folder.path().join("conf"),
-            format!("jetstream {{ store_dir: data }}\n{config}"),
-        )
-        .unwrap();
+        write_config(&folder, config);
         let process = tokio::process::Command::new(services::address("nats_server"))
             .args(["--addr", "127.0.0.1", "--port", "-1", "--config", "conf", "--log", "log"])
             .current_dir(&folder)
@@ -121,6 +124,22 @@ impl ConfiguredServer {
             log.contains("Server is ready").then(|| format!("nats://{address}"))
         })
         .await;
-        Self { url, _process: process, _folder: folder }
+        Self { url, process, folder }
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(self.folder.path().join("log")).unwrap()
+    }
+
+    pub async fn reload(&self, config: &str) {
+        let reloads = || self.log().matches("Reloaded server configuration").count();
+        let before = reloads();
+        write_config(&self.folder, config);
+        kill(Pid::from_raw(self.process.id().unwrap() as i32), Signal::SIGHUP).unwrap();
+        until("the reload", async || {
+            assert!(!self.log().contains("Failed to reload"), "{}", self.log());
+            reloads() > before
+        })
+        .await;
     }
 }

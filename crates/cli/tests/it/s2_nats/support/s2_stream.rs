@@ -2,8 +2,9 @@ use std::ops::Range;
 
 use offtake_testkit::{eventually, merged, orders, services, unique, until};
 use s2_sdk::types::{
-    AppendInput, AppendRecord, AppendRecordBatch, CommandRecord, CreateBasinInput,
-    CreateStreamInput, DeleteStreamInput, ReadInput, S2Config, S2Endpoints,
+    AppendInput, AppendRecord, AppendRecordBatch, BasinConfig, CommandRecord, CreateBasinInput,
+    CreateStreamInput, DeleteStreamInput, EncryptionAlgorithm, EncryptionKey, ReadInput, S2Config,
+    S2Endpoints,
 };
 use s2_sdk::{S2, S2Basin};
 use serde_json::{Value, json};
@@ -13,6 +14,7 @@ pub struct S2Stream {
     pub endpoint: String,
     pub basin: String,
     client: S2Basin,
+    key: Option<EncryptionKey>,
 }
 
 impl S2Stream {
@@ -27,15 +29,27 @@ impl S2Stream {
         stream
     }
 
+    /// A shared stream whose records are encrypted with this key.
+    pub async fn encrypted(key: &str) -> Self {
+        let config = BasinConfig::new().with_stream_cipher(EncryptionAlgorithm::Aes256Gcm);
+        let stream = Self::configured(&services::address("s2"), config).await;
+        Self { key: Some(key.parse().unwrap()), ..stream }
+    }
+
     pub async fn create(endpoint: &str) -> Self {
+        Self::configured(endpoint, BasinConfig::new()).await
+    }
+
+    async fn configured(endpoint: &str, basin_config: BasinConfig) -> Self {
         let endpoints = S2Endpoints::for_endpoint(endpoint).unwrap();
         let config = S2Config::new("test").with_request_timeout(offtake_testkit::WAIT_LIMIT);
         let account = S2::new(config.with_endpoints(endpoints)).unwrap();
         let basin = unique("basin").replace('_', "-");
-        account.create_basin(CreateBasinInput::new(basin.parse().unwrap())).await.unwrap();
+        let creation = CreateBasinInput::new(basin.parse().unwrap()).with_config(basin_config);
+        account.create_basin(creation).await.unwrap();
         let client = account.basin(basin.parse().unwrap());
         client.create_stream(CreateStreamInput::new("orders".parse().unwrap())).await.unwrap();
-        Self { endpoint: endpoint.into(), basin, client }
+        Self { endpoint: endpoint.into(), basin, client, key: None }
     }
 
     /// A connector that reads this stream, with `more` laid over it.
@@ -95,6 +109,10 @@ impl S2Stream {
     }
 
     fn stream(&self) -> s2_sdk::S2Stream {
-        self.client.stream("orders".parse().unwrap())
+        let stream = self.client.stream("orders".parse().unwrap());
+        match self.key.clone() {
+            Some(key) => stream.with_encryption_key(key),
+            None => stream,
+        }
     }
 }

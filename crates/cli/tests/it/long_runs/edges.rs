@@ -1,1 +1,0 @@
-//! S2, NATS, databases and registries on a real network.
