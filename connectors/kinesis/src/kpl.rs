@@ -89,8 +89,9 @@ enum Field<'a> {
     FixedWidth,
 }
 
-fn next_field<'a>(input: &mut &'a [u8]) -> Option<(u64, Field<'a>)> {
-    let tag = varint(input)?;
+fn next_field<'a>(input: &mut &'a [u8]) -> Option<(u32, Field<'a>)> {
+    // Protobuf has no field 0, so a run of zeros is not an aggregate of no parts.
+    let tag = u32::try_from(varint(input)?).ok().filter(|tag| tag >> 3 != 0)?;
     let field = match tag & 7 {
         0 => Field::Number(varint(input)?),
         2 => {
@@ -110,7 +111,8 @@ fn varint(input: &mut &[u8]) -> Option<u64> {
         let byte = input.split_off_first()?;
         value |= u64::from(byte & 0x7F) << shift;
         if byte & 0x80 == 0 {
-            return Some(value);
+            // The tenth byte has room for one bit.
+            return (shift < 63 || *byte <= 1).then_some(value);
         }
     }
     None
@@ -215,5 +217,18 @@ mod tests {
         let refusal = |message: &[u8]| parts(&sealed(message)).unwrap().unwrap_err();
         assert!(refusal(&[0x1A, 0].repeat(MAX_PARTS + 1)).contains("over 200000 parts"));
         assert!(refusal(&[0x1A, 4, 0x08, 0, 0x1A, 0]).contains("lacks its key"));
+    }
+
+    #[test]
+    fn what_protobuf_forbids_is_refused_and_never_read_as_no_parts() {
+        let field_zero = &[0, 0][..];
+        let tag_over_32_bits = &[0xA0, 0x80, 0x80, 0x80, 0x10, 0];
+        let number_over_64_bits = &[&[0x20][..], &[0x80; 9], &[2]].concat();
+        for message in [field_zero, tag_over_32_bits, number_over_64_bits] {
+            assert!(Aggregate::decode(message).is_err());
+            assert!(parts(&sealed(message)).unwrap().is_err(), "{message:?}");
+        }
+        let largest = [&[0xF8, 0xFF, 0xFF, 0xFF, 0x0F][..], &[0xFF; 9], &[1]].concat();
+        assert_eq!(parts(&sealed(&largest)), Some(Ok(Vec::new())));
     }
 }

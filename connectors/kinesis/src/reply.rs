@@ -60,6 +60,10 @@ struct WireRange {
 }
 
 pub fn decode(body: &[u8]) -> Result<Reply, BoxError> {
+    // Serde would take an array for the struct.
+    if body.trim_ascii_start().starts_with(b"[") {
+        return Err("the reply is not a JSON object".into());
+    }
     let wire: WireReply = serde_json::from_str(simdutf8::basic::from_utf8(body)?)?;
     // Some proxy's `{}` must not be taken for the end of the shard.
     let goes_on = wire.next_shard_iterator.is_some() || wire.continuation_sequence_number.is_some();
@@ -150,6 +154,7 @@ mod tests {
         for body in [
             &b""[..],
             b"{}",
+            b"[[],null,null,null,null]",
             b"<html>\xFF",
             br#"{"Records":[{"Data":"YWJj","SequenceNumber":"1"}"#,
             br#"{"Records":[{"Data":"YWJj"}]}"#,
