@@ -39,12 +39,25 @@ pub fn located(at: Location, message: impl Display) -> String {
     format!("line {}, column {}: {message}", at.line, at.column)
 }
 
+/// Makes `token` what `source` says. MySQL runs a `/*! ... */` comment, so there it is one token.
+fn unmask(token: &mut Token, source: &str, dialect: Dialect) {
+    if source.starts_with("/*!") && dialect.speaks_mysql() {
+        *token = Token::Placeholder(source.into());
+    } else if !source.starts_with("/*")
+        && let Ok([own]) = Tokenizer::new(dialect.grammar(), source).tokenize().as_deref()
+    {
+        *token = own.clone();
+    }
+}
+
 impl<'a> Cursor<'a> {
     /// `origin` is where `text` begins in its script.
     pub fn new(text: &'a str, origin: Location, dialect: Dialect) -> Self {
         let mut found = Vec::new();
+        // The tokenizer would open MySQL's `/*! ... */` comments, and misplace what is in them.
+        let masked = text.replace("/*!", "/* ");
         let outcome =
-            Tokenizer::new(dialect.grammar(), text).tokenize_with_location_into_buf(&mut found);
+            Tokenizer::new(dialect.grammar(), &masked).tokenize_with_location_into_buf(&mut found);
         let shift = |at: Location| match at.line {
             1 => Location::new(origin.line, origin.column + at.column - 1),
             line => Location::new(origin.line + line - 1, at.column),
@@ -59,14 +72,21 @@ impl<'a> Cursor<'a> {
             }
             offset
         };
-        found.retain(|found| !matches!(found.token, Token::Whitespace(_)));
+        // What follows `COPY ... FROM STDIN;` is listed out of order, before the semicolon.
+        found.retain(|found| !matches!(found.token, Token::CopyData { .. }));
         let end = advance(START, text);
         found.push(TokenWithSpan::at(Token::EOF, end, end));
         let mut ranges = Vec::new();
-        for TokenWithSpan { span, .. } in &mut found {
-            ranges.push(offset_of(span.start)..offset_of(span.end));
+        found.retain_mut(|TokenWithSpan { token, span }| {
+            let range = offset_of(span.start)..offset_of(span.end);
+            if text[range.clone()] != masked[range.clone()] {
+                unmask(token, &text[range.clone()], dialect);
+            }
             *span = Span::new(shift(span.start), shift(span.end));
-        }
+            let is_kept = !matches!(token, Token::Whitespace(_));
+            ranges.extend(is_kept.then_some(range));
+            is_kept
+        });
         let flaw = outcome.err().map(|error| located(shift(error.location), error.message));
         Self { text, dialect, tokens: found, ranges, at: 0, flaw, warnings: Vec::new() }
     }
@@ -96,9 +116,9 @@ impl<'a> Cursor<'a> {
         self.tokens[self.at.min(self.end())].span.start
     }
 
-    /// Where a token starts in the text, in bytes.
-    pub fn offset(&self, index: usize) -> usize {
-        self.ranges[index].start
+    /// The text from this token on.
+    pub fn rest(&self, index: usize) -> &'a str {
+        &self.text[self.ranges[index].start..]
     }
 
     /// The text of these tokens, and of what lies between them.

@@ -52,7 +52,11 @@ impl Piece {
 
 fn tokenize(text: &str, origin: Location, database: Dialect) -> Cursor<'_> {
     let cursor = Cursor::new(text, origin, database);
-    if is_about_pipelines(&cursor) { Cursor::new(text, origin, Dialect::MySql) } else { cursor }
+    if !is_about_pipelines(&cursor) {
+        return cursor;
+    }
+    // The comments before it are in the database's dialect.
+    Cursor::new(cursor.rest(0), cursor.location(), Dialect::MySql)
 }
 
 pub struct Script {
@@ -131,7 +135,7 @@ fn first_end(text: &str, database: Dialect) -> Option<usize> {
         for index in 0..cursor.end() {
             is_in_body |= is_trigger && cursor.is_at(index, "BEGIN");
             if cursor.is_at(index, ";") && (!is_in_body || cursor.is_at(index - 2, "; END")) {
-                return Some(cursor.offset(index));
+                return Some(window.len() - cursor.rest(index).len());
             }
         }
         reach = if window.len() < text.len() {
@@ -161,5 +165,26 @@ mod tests {
         let pieces: Vec<_> = std::iter::from_fn(|| script.next_or_rest()).collect();
         assert_eq!(pieces.iter().map(|piece| piece.text.trim()).collect::<Vec<_>>(), statements);
         assert_eq!(pieces.iter().map(Piece::line).collect::<Vec<_>>(), [1, 3, 4, 5]);
+    }
+
+    fn divided(text: &str, database: Dialect) -> Vec<String> {
+        let mut script = Script::new(database);
+        script.push(text);
+        std::iter::from_fn(|| script.next_or_rest()).map(|piece| piece.text).collect()
+    }
+
+    #[test]
+    fn copy_ends_at_its_semicolon() {
+        let copy = "COPY t FROM STDIN WITH (DELIMITER ';')";
+        let pieces = divided(&format!("{copy};{}", "\n1;".repeat(30)), Dialect::Postgres);
+        assert_eq!((&*pieces[0], pieces.len()), (copy, 31));
+    }
+
+    #[test]
+    fn a_versioned_comment_ends_nothing_and_is_a_statement_only_for_mysql() {
+        let text = "/*!40101 SET NAMES utf8 */;SELECT /*! ;' */ 1;2";
+        let expected = ["/*!40101 SET NAMES utf8 */", "SELECT /*! ;' */ 1", "2"];
+        assert_eq!(divided(text, Dialect::MySql), expected);
+        assert_eq!(divided(text, Dialect::Sqlite), expected[1..]);
     }
 }

@@ -336,4 +336,27 @@ mod tests {
             assert!(error.contains(cause) && !error.contains("hunter2"), "{error}");
         }
     }
+
+    #[test]
+    fn a_versioned_comment_reaches_mysql_whole() {
+        for text in ["/*!40101 SET NAMES utf8 */", "DELETE FROM t /*!50100 WHERE id = 12345 */"] {
+            let mut script = Script::new(Dialect::MySql);
+            script.push(text);
+            let parsed = Statement::parse(&script.next_or_rest().unwrap());
+            let Ok((Statement::Other(sql), _)) = parsed else { panic!("{text}") };
+            assert_eq!(sql, text);
+        }
+        let pipeline = definition("CREATE PIPELINE `/*!a` AS LOAD DATA CONNECTOR '/*!b*/'");
+        assert_eq!(pipeline.name(), "/*!a");
+        assert_eq!(pipeline.config.get("connector.class"), Some("/*!b*/"));
+    }
+
+    #[test]
+    fn a_comment_that_mysql_would_not_know_may_precede_a_pipeline() {
+        for comment in ["--orders", "--it's; new", "/* a /* b */ c */"] {
+            let text = format!("{comment}\n CREATE PIPELINE p AS LOAD DATA CONNECTOR 'c'");
+            assert_eq!(definition(&format!("{text};")).name(), "p");
+            assert!(parse(&format!("{text} x")).err().unwrap().starts_with("line 2, column 47:"));
+        }
+    }
 }
