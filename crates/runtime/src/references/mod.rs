@@ -1,12 +1,13 @@
 //! Resolves Connect's `${provider:path:key}` references, of which Feldera's `${env:NAME}` and
 //! `${secret:kubernetes:name/key}` are built in. Only the reference is ever stored.
 
+mod syntax;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
 use offtake_core::config::{self, Config, Key, Problems, properties, text};
-use regex::{Captures, Regex};
+use regex::Regex;
 
 use crate::keys;
 
@@ -25,10 +26,6 @@ const ALLOWED_PATHS: Key =
     Key::list("param.allowed.paths", "The only folders and files that references may name.");
 const ALLOWED_NAMES: Key =
     Key::text("param.allowlist.pattern", "The only variables that references may name.").or(".*");
-
-static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"\$\{([^}]*?):(?:([^}]*?):)?([^}]*?)\}").expect("the pattern is valid")
-});
 
 enum Provider {
     File(AllowedPaths),
@@ -102,19 +99,21 @@ impl Providers {
         problems: &mut Problems,
     ) -> Config {
         let mut resolved = config.clone();
-        for (name, value) in config.values().iter().filter(|(_, value)| REFERENCE.is_match(value)) {
-            let value = REFERENCE.replace_all(value, |reference: &Captures| {
-                let path = reference.get(2).map_or("", |path| path.as_str());
-                let found = match self.declared.get(&reference[1]).or(implied.get(&reference[1])) {
-                    Some(provider) => provider.get(path, &reference[3]),
+        for (name, value) in config.values() {
+            let replaced = syntax::replace(value, |reference| {
+                let provider = self.declared.get(reference.provider);
+                let found = match provider.or(implied.get(reference.provider)) {
+                    Some(provider) => provider.get(reference.path, reference.key),
                     None => Err("the worker's config.providers does not list its provider".into()),
                 };
                 found.unwrap_or_else(|cause| {
-                    problems.error(name, format!("cannot resolve {}: {cause}", &reference[0]));
-                    reference[0].to_owned()
+                    problems.error(name, format!("cannot resolve {}: {cause}", reference.whole));
+                    reference.whole.to_owned()
                 })
             });
-            resolved.set_concealed(name, value.into_owned());
+            if let Some(value) = replaced {
+                resolved.set_concealed(name, value);
+            }
         }
         resolved
     }
@@ -175,26 +174,18 @@ impl Provider {
             Self::Environment(_) => {
                 std::env::var(key).map_err(|_| "the variable is not set".into())
             }
-            Self::Mounted(folder) => match key.split_once('/') {
-                Some((name, entry))
-                    if path == "kubernetes" && is_secret_name(name) && is_secret_name(entry) =>
-                {
-                    let file = folder.join(path).join(name).join(entry);
+            Self::Mounted(folder) => match syntax::mounted_file(path, key) {
+                Some(file) => {
+                    let file = folder.join(file);
                     text::read_secret(&file).map_err(|cause| {
                         let file = file.display();
                         format!("{file} {cause}; mount it there, or set {MOUNT_VARIABLE}")
                     })
                 }
-                _ => Err("expected the form ${secret:kubernetes:<name>/<key>}".into()),
+                None => Err("expected the form ${secret:kubernetes:<name>/<key>}".into()),
             },
         }
     }
-}
-
-/// What Kubernetes allows in a secret's name or key, none of which leads out of a folder.
-fn is_secret_name(name: &str) -> bool {
-    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
-    !matches!(name, "" | ".") && !name.starts_with("..") && name.bytes().all(is_allowed)
 }
 
 #[cfg(test)]
