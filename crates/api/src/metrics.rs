@@ -49,7 +49,7 @@ impl TaskSample {
             labels: [("connector", connector.to_owned()), ("task", task.id.to_string())],
             metrics: task.monitor.clone(),
             budget_used: task.budget.in_use(),
-            budget_limit: task.budget_limit,
+            budget_limit: task.budget.capacity() as u32,
             state: match task.state() {
                 TaskState::Running if task.monitor.retry_status().is_some() => "retrying",
                 TaskState::Running => "running",

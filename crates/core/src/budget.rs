@@ -1,13 +1,90 @@
 use std::sync::Arc;
 
-use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, watch};
+use tokio::sync::{Mutex, watch};
 
 /// The bytes that one task may have in flight.
 #[derive(Clone, Debug)]
 pub struct Budget {
-    free: Arc<Semaphore>,
-    capacity: u32,
+    account: Arc<Account>,
     read_ahead: Option<ReadAhead>,
+}
+
+#[derive(Debug)]
+struct Account {
+    usage: watch::Sender<Usage>,
+    /// Serves readers in the order that they came, and wakes only the first at each change.
+    queue: Mutex<()>,
+}
+
+#[derive(Debug, Default)]
+struct Usage {
+    capacity: usize,
+    /// It exceeds the capacity after an overdraft, or when the budget has shrunk.
+    used: usize,
+    /// The part of `used` that was taken without waiting for room.
+    overdrawn: usize,
+    waiting_readers: usize,
+}
+
+impl Usage {
+    fn take(&mut self, bytes: usize) -> bool {
+        let fits = bytes == 0 || self.used.saturating_add(bytes) <= self.capacity;
+        if fits {
+            self.used += bytes;
+        }
+        fits
+    }
+}
+
+impl Account {
+    /// For a change that can let no waiter go on, so none is woken.
+    fn quietly<T: Default>(&self, change: impl FnOnce(&mut Usage) -> T) -> T {
+        let mut outcome = T::default();
+        self.usage.send_if_modified(|usage| {
+            outcome = change(usage);
+            false
+        });
+        outcome
+    }
+
+    /// Returns what it took, which is at most the whole capacity.
+    async fn take(&self, bytes: usize) -> usize {
+        let take = |usage: &mut Usage| {
+            let bytes = bytes.min(usage.capacity);
+            usage.take(bytes).then_some(bytes)
+        };
+        let at_once = |usage: &mut Usage| {
+            if usage.waiting_readers == 0 || bytes == 0 { take(usage) } else { None }
+        };
+        if let Some(taken) = self.quietly(at_once) {
+            return taken;
+        }
+        let _waiting = WaitingReader::new(self);
+        let _first = self.queue.lock().await;
+        let mut usage = self.usage.subscribe();
+        loop {
+            if let Some(taken) = self.quietly(take) {
+                return taken;
+            }
+            // The sender is in `self`, so this cannot fail.
+            let _ = usage.changed().await;
+        }
+    }
+}
+
+struct WaitingReader<'a>(&'a Account);
+
+impl<'a> WaitingReader<'a> {
+    fn new(account: &'a Account) -> Self {
+        account.quietly(|usage| usage.waiting_readers += 1);
+        Self(account)
+    }
+}
+
+impl Drop for WaitingReader<'_> {
+    fn drop(&mut self) {
+        self.0.quietly(|usage| usage.waiting_readers -= 1);
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -49,8 +126,16 @@ impl Drop for InBacklog {
 
 impl Budget {
     pub fn new(capacity: u32) -> Self {
-        let free = Arc::new(Semaphore::new(capacity as usize));
-        Self { free, capacity, read_ahead: None }
+        let usage = watch::Sender::new(Usage { capacity: capacity as usize, ..Usage::default() });
+        Self { account: Arc::new(Account { usage, queue: Mutex::default() }), read_ahead: None }
+    }
+
+    /// Permits that are held stay valid. Readers wait until there is room under the new capacity.
+    pub fn resize(&self, capacity: u32) {
+        let capacity = capacity as usize;
+        self.account
+            .usage
+            .send_if_modified(|usage| std::mem::replace(&mut usage.capacity, capacity) != capacity);
     }
 
     /// The same budget, whose readers also wait while over `limit` bytes await confirmation. The
@@ -74,65 +159,102 @@ impl Budget {
     /// are under way while the destination works. The caller must `admit` the permit before it
     /// sends records under it.
     pub async fn reserve_ahead(&self, bytes: usize) -> Permit {
-        let bytes = u32::try_from(bytes).unwrap_or(u32::MAX).min(self.capacity);
-        // The semaphore is never closed.
-        Permit { held: self.free.clone().acquire_many_owned(bytes).await.ok(), in_backlog: None }
+        let bytes = self.account.take(bytes).await;
+        Permit { account: Some(self.account.clone()), bytes, overdrawn: 0, in_backlog: None }
+    }
+
+    /// Charges for memory that records have already expanded into. It does not wait for room,
+    /// because the batches that hold the room may be queued behind these records. Call
+    /// `wait_for_overdrafts` before expanding more.
+    pub fn overdraw(&self, permit: &mut Permit, bytes: usize) {
+        let account = permit.account.get_or_insert_with(|| self.account.clone());
+        account.quietly(|usage| {
+            usage.used += bytes;
+            usage.overdrawn += bytes;
+        });
+        permit.bytes += bytes;
+        permit.overdrawn += bytes;
+    }
+
+    /// Waits while the budget is exceeded and overdrafts take over a quarter of it.
+    pub async fn wait_for_overdrafts(&self) {
+        let has_room =
+            |usage: &Usage| usage.used <= usage.capacity || usage.overdrawn <= usage.capacity / 4;
+        let _ = self.account.usage.subscribe().wait_for(has_room).await;
     }
 
     /// Waits while more than the read-ahead limit awaits confirmation.
     pub async fn admit(&self, permit: &mut Permit) {
         if let (Some(read_ahead), None) = (&self.read_ahead, &permit.in_backlog) {
             // Until it is sent it counts in proportion, so that readers are let in one by one.
-            let share = permit.bytes() as u64 * read_ahead.limit as u64 / u64::from(self.capacity);
+            let share =
+                permit.bytes() as u64 * read_ahead.limit as u64 / self.capacity().max(1) as u64;
             permit.in_backlog = Some(read_ahead.admit(share as usize).await);
         }
     }
 
     pub fn capacity(&self) -> usize {
-        self.capacity as usize
+        self.account.usage.borrow().capacity
     }
 
     pub fn in_use(&self) -> usize {
-        self.capacity as usize - self.free.available_permits()
+        self.account.usage.borrow().used
     }
 }
 
 /// A share of a budget, returned on drop.
 #[derive(Debug, Default)]
 pub struct Permit {
-    held: Option<OwnedSemaphorePermit>,
+    account: Option<Arc<Account>>,
+    bytes: usize,
+    /// The part of `bytes` that is an overdraft.
+    overdrawn: usize,
     in_backlog: Option<InBacklog>,
 }
 
 impl Permit {
     /// Its batch has been sent on, and now counts in full towards the read-ahead limit.
     pub(crate) fn mark_sent(&mut self) {
-        if let (Some(in_backlog), Some(held)) = (&mut self.in_backlog, &self.held) {
-            in_backlog.resize(held.num_permits());
+        if let Some(in_backlog) = &mut self.in_backlog {
+            in_backlog.resize(self.bytes);
         }
     }
 
     pub fn bytes(&self) -> usize {
-        self.held.as_ref().map_or(0, OwnedSemaphorePermit::num_permits)
+        self.bytes
     }
 
     /// Whether it holds `bytes`, after taking what it lacks if that is free now. It never waits,
     /// and never takes room that a waiting reader is due.
     pub fn try_grow_to(&mut self, bytes: usize) -> bool {
-        if let Ok(lacking @ 1..) = u32::try_from(bytes.saturating_sub(self.bytes()))
-            && let Some(held) = &mut self.held
-            && let Ok(more) = held.semaphore().clone().try_acquire_many_owned(lacking)
+        if let lacking @ 1.. = bytes.saturating_sub(self.bytes)
+            && let Some(account) = &self.account
+            && account.quietly(|usage| usage.waiting_readers == 0 && usage.take(lacking))
         {
-            held.merge(more);
+            self.bytes = bytes;
         }
-        self.bytes() >= bytes
+        self.bytes >= bytes
     }
 
     /// Refunds whatever exceeds `bytes`.
     pub fn shrink_to(&mut self, bytes: usize) {
-        if let Some(held) = &mut self.held {
-            drop(held.split(held.num_permits().saturating_sub(bytes)));
-        }
+        let (Some(account), refund @ 1..) = (&self.account, self.bytes.saturating_sub(bytes))
+        else {
+            return;
+        };
+        let repaid = refund.min(self.overdrawn);
+        account.usage.send_modify(|usage| {
+            usage.used -= refund;
+            usage.overdrawn -= repaid;
+        });
+        self.bytes -= refund;
+        self.overdrawn -= repaid;
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.shrink_to(0);
     }
 }
 
@@ -189,6 +311,33 @@ mod tests {
         drop(sent);
         assert!(budget.admit(&mut second).now_or_never().is_none());
         assert!(first.now_or_never().is_some());
+    }
+
+    #[test]
+    fn a_reader_that_waits_for_the_whole_budget_is_served_after_it_has_shrunk() {
+        let budget = Budget::new(100);
+        let held = budget.reserve(60).now_or_never().unwrap();
+        let mut waiting = Box::pin(budget.reserve(100));
+        assert!((&mut waiting).now_or_never().is_none());
+        budget.resize(50);
+        assert!((&mut waiting).now_or_never().is_none());
+        drop(held);
+        assert_eq!(waiting.now_or_never().unwrap().bytes(), 50);
+    }
+
+    #[test]
+    fn an_overdraft_holds_back_readers_and_further_overdrafts_until_it_is_repaid() {
+        let budget = Budget::new(100);
+        let _queued = budget.reserve(90).now_or_never().unwrap();
+        let mut expanded = Permit::default();
+        budget.overdraw(&mut expanded, 25);
+        assert!(budget.reserve(1).now_or_never().is_none());
+        assert!(budget.wait_for_overdrafts().now_or_never().is_some());
+        budget.overdraw(&mut expanded, 1);
+        assert!(budget.wait_for_overdrafts().now_or_never().is_none());
+        drop(expanded);
+        assert!(budget.wait_for_overdrafts().now_or_never().is_some());
+        assert_eq!(budget.in_use(), 90);
     }
 
     #[test]

@@ -1,8 +1,22 @@
-//! Encodes a batch, and applies the rule for bad records.
+//! Encodes a batch, applies the rule for bad records, and charges the budget for what expands.
+//!
+//! An expression or a pattern can take any time, so the work is done off the async workers. A batch
+//! whose messages outgrow its share of the budget is passed on in parts.
+
+mod shared_ack;
+mod stretch;
+
+use std::sync::Arc;
 
 use bytes::Bytes;
-use offtake_core::{Ack, BadRecords, Batch, EncodedBatch, Error, Messages, Permit, Record};
-use offtake_format::{Encoder, Failure};
+use offtake_core::{Ack, BadRecords, Batch, Budget, EncodedBatch, Error, Permit, Record, Result};
+use offtake_format::Encoder;
+
+use self::shared_ack::SharedAck;
+use self::stretch::{Draft, Pause};
+
+/// A part may expand by an eighth of the budget, and by this much however small the budget is.
+const LEAST_EXPANSION: usize = 1 << 20;
 
 /// A batch's acknowledgement and its share of the budget, held until its receipt.
 pub struct Unconfirmed {
@@ -10,78 +24,125 @@ pub struct Unconfirmed {
     pub permit: Permit,
 }
 
-pub struct Encoded {
-    /// `None` when the batch's very first record stopped it.
-    pub batch: Option<(EncodedBatch, Unconfirmed)>,
+/// One batch on its way through the encoder.
+pub struct Encoding<'a> {
+    encoder: &'a Arc<dyn Encoder>,
+    bad_records: &'a BadRecords,
+    budget: &'a Budget,
+    /// The records that have not been passed on.
+    rest: Option<EncodedBatch>,
+    ack: Option<SharedAck>,
+    /// It goes with the last part, since the payloads may share one buffer.
+    permit: Permit,
     /// Why the batch was cut short: a bad record, or a schema that could not be fetched.
-    pub failure: Option<Error>,
+    failure: Option<Error>,
 }
 
-pub async fn encode(batch: Batch, encoder: &dyn Encoder, bad_records: &BadRecords) -> Encoded {
-    let Batch { partition, records, checkpoint, ack, permit } = batch;
-    let size: usize = records.iter().map(|record| record.payload.len()).sum();
-    let messages = Messages {
-        bytes: Vec::with_capacity(size * 4 / 3 + records.len() * 320),
-        list: Vec::with_capacity(records.len()),
-    };
-    let mut encoded = EncodedBatch { partition, records, messages, checkpoint };
-    let mut unconfirmed = Unconfirmed { ack, permit };
+impl<'a> Encoding<'a> {
+    pub fn new(
+        batch: Batch,
+        encoder: &'a Arc<dyn Encoder>,
+        bad_records: &'a BadRecords,
+        budget: &'a Budget,
+    ) -> Self {
+        let Batch { partition, records, checkpoint, ack, permit } = batch;
+        let rest =
+            Some(EncodedBatch { partition, records, messages: Default::default(), checkpoint });
+        let ack = ack.map(SharedAck::new);
+        Self { encoder, bad_records, budget, rest, ack, permit, failure: None }
+    }
 
-    let mut next = 0;
-    while let Some((index, failure)) = encode_from(next, &mut encoded, encoder) {
-        // The parts of an aggregate share an offset, so one bad part rejects them all.
-        let unit = encoded.unit(index);
-        let list = &mut encoded.messages.list;
-        let outcome = match failure {
-            Failure::Waits(fetching) => {
-                list.truncate(list.partition_point(|message| message.record < index));
-                fetching.await.map(|()| index)
-            }
-            Failure::Bad(cause) => {
-                list.truncate(list.partition_point(|message| message.record < unit.start));
-                let cause = match unit.len() {
-                    1 => cause,
-                    parts => format!("part {} of {parts}: {cause}", index - unit.start + 1),
-                };
-                bad_records
-                    .skip_all(&encoded.partition, &encoded.records[unit.clone()], cause)
-                    .await
-                    .map(|()| unit.end)
-            }
+    /// The batch's next part. An error comes after the part that holds the records before it.
+    pub async fn next(&mut self) -> Result<Option<(EncodedBatch, Unconfirmed)>> {
+        let Some(rest) = self.rest.take() else {
+            return self.failure.take().map_or(Ok(None), Err);
         };
-        next = match outcome {
-            Ok(next) => next,
-            Err(error) => {
-                list.truncate(list.partition_point(|message| message.record < unit.start));
-                let encoded = encoded.checkpoint_after(unit.start).map(|checkpoint| {
-                    encoded.records.truncate(unit.start);
-                    (EncodedBatch { checkpoint, ..encoded }, unconfirmed)
-                });
-                return Encoded { batch: encoded, failure: Some(error) };
+        if rest.records.is_empty() {
+            return Ok(Some(self.pass_on(rest)));
+        }
+        self.budget.wait_for_overdrafts().await;
+        let mut draft = Draft::new(rest, (self.budget.capacity() / 8).max(LEAST_EXPANSION));
+        loop {
+            let (encoder, pause);
+            encoder = self.encoder.clone();
+            (draft, pause) = tokio::task::spawn_blocking(move || {
+                let pause = draft.encode(&*encoder);
+                (draft, pause)
+            })
+            .await?;
+            if let Err((end, error)) = self.skip_rejected(&mut draft).await {
+                return self.fail_at(end, draft.batch, error);
             }
+            match pause {
+                Pause::Finished => return Ok(Some(self.pass_on(draft.batch))),
+                Pause::TimeIsUp => {}
+                Pause::Waits(fetching) => {
+                    if let Err(error) = fetching.await {
+                        return self.fail_at(
+                            draft.batch.unit(draft.next).start,
+                            draft.batch,
+                            error,
+                        );
+                    }
+                }
+                Pause::Full => {
+                    let (part, rest) = split(draft.batch, draft.next);
+                    self.rest = Some(rest);
+                    return Ok(part.map(|part| self.pass_on(part)));
+                }
+            }
+        }
+    }
+
+    /// Fails with the index of the first record that may not be skipped.
+    async fn skip_rejected(&self, draft: &mut Draft) -> Result<(), (usize, Error)> {
+        let EncodedBatch { partition, records, .. } = &draft.batch;
+        for (unit, cause) in draft.rejected.drain(..) {
+            let skipping = self.bad_records.skip_all(partition, &records[unit.clone()], cause);
+            skipping.await.map_err(|error| (unit.start, error))?;
+        }
+        Ok(())
+    }
+
+    fn fail_at(
+        &mut self,
+        end: usize,
+        batch: EncodedBatch,
+        error: Error,
+    ) -> Result<Option<(EncodedBatch, Unconfirmed)>> {
+        let (Some(part), _) = split(batch, end) else {
+            return Err(error);
         };
+        self.failure = Some(error);
+        Ok(Some(self.pass_on(part)))
     }
-    // The destination may yet refuse a record, whose dead letter needs the payload.
-    if !bad_records.needs_payloads() {
-        unconfirmed
-            .permit
-            .shrink_to(encoded.records.iter().map(Record::weight).sum::<usize>() - size);
-        encoded.records.iter_mut().for_each(|record| record.payload = Bytes::new());
+
+    fn pass_on(&mut self, mut part: EncodedBatch) -> (EncodedBatch, Unconfirmed) {
+        let mut weight: usize = part.records.iter().map(Record::weight).sum();
+        // The destination may yet refuse a record, whose dead letter needs the payload.
+        if !self.bad_records.needs_payloads() {
+            for record in &mut part.records {
+                weight -= std::mem::replace(&mut record.payload, Bytes::new()).len();
+            }
+        }
+        let (mut permit, ack) = (Permit::default(), self.ack.clone());
+        if self.rest.is_none() {
+            (permit, self.ack) = (std::mem::take(&mut self.permit), None);
+            if !self.bad_records.needs_payloads() {
+                permit.shrink_to(weight);
+            }
+        }
+        self.budget.overdraw(&mut permit, stretch::weight(&part.messages).saturating_sub(weight));
+        (part, Unconfirmed { ack: ack.map(|ack| Box::new(ack) as _), permit })
     }
-    Encoded { batch: Some((encoded, unconfirmed)), failure: None }
 }
 
-/// Encodes records from `first` on, and returns the first that cannot be, with the reason.
-fn encode_from(
-    first: usize,
-    encoded: &mut EncodedBatch,
-    encoder: &dyn Encoder,
-) -> Option<(usize, Failure)> {
-    let mut records = encoded.records.iter().enumerate().skip(first);
-    records.find_map(|(index, record)| {
-        Some((
-            index,
-            encoder.encode(&encoded.partition, record, index, &mut encoded.messages).err()?,
-        ))
-    })
+/// The first `count` records with their messages, if there are any, and the others without.
+fn split(mut batch: EncodedBatch, count: usize) -> (Option<EncodedBatch>, EncodedBatch) {
+    let checkpoint = batch.checkpoint_after(count);
+    let mut messages = std::mem::take(&mut batch.messages);
+    messages.list.truncate(messages.list.partition_point(|message| message.record < count));
+    let records = batch.records.drain(..count).collect();
+    let partition = batch.partition.clone();
+    (checkpoint.map(|checkpoint| EncodedBatch { partition, records, messages, checkpoint }), batch)
 }

@@ -104,6 +104,12 @@ pub const GRACE: Key = Key::int(
     "How long a stopping task waits for records in flight.",
 )
 .or("5000");
+pub const WORKER_BUDGET: Key = Key::int(
+    "worker.buffer.bytes",
+    1 << 20,
+    i64::MAX,
+    "The most that the `task.buffer.bytes` of all running tasks may add up to; past it they get even shares. The default is half of the container's or the machine's memory.",
+);
 pub const PROVIDERS: Key = Key::list(
     "config.providers",
     "The names of the providers that `${name:path:key}` references may use.",
@@ -120,6 +126,7 @@ pub const WORKER: &[Key] = &[
     OFFSETS_FILE,
     FLUSH_INTERVAL,
     GRACE,
+    WORKER_BUDGET,
     PROVIDERS,
     Key::family("config.providers.", "Each provider's `class` and `param.*` settings."),
     Key::family("plugin.", "Java plugins cannot be loaded.").no_effect(),

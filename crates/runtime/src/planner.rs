@@ -25,20 +25,29 @@ pub struct Planner {
     pub plugins: Plugins,
     /// With its references resolved.
     pub worker: Config,
+    written_worker: Config,
     providers: Providers,
+}
+
+/// A connector's config and the worker's, with the values that their references have now.
+#[derive(PartialEq, Eq)]
+pub(crate) struct Resolved {
+    connector: Config,
+    worker: Config,
 }
 
 impl Planner {
     /// Reports the problems of the worker's own config.
     pub fn new(plugins: Plugins, worker: &Config, problems: &mut Problems) -> Self {
         let providers = Providers::new(worker, problems);
+        let written_worker = worker.clone();
         let worker = providers.resolve(worker, problems);
         config::check(&worker, &plugins.worker_keys().collect::<Vec<_>>(), problems);
         offtake_format::check_worker(&worker, problems);
         for plugin in plugins.destinations {
             (plugin.check_worker)(&worker, problems);
         }
-        Self { plugins, worker, providers }
+        Self { plugins, worker, written_worker, providers }
     }
 
     /// Blocks, since it reads the files that the config refers to, anew at each call. `None` if any
@@ -49,22 +58,44 @@ impl Planner {
         origin: Origin,
         problems: &mut Problems,
     ) -> Option<ConnectorPlan> {
-        if origin == Origin::Local {
-            return self.plan_resolved(self.providers.resolve(config, problems), problems);
-        }
-        let config = self.providers.resolve_declared(config, problems);
-        let keys: Vec<_> = self.plugins.connector_keys().collect();
-        let mut outside = Problems::default();
-        confine::check(&config, &keys, &self.worker, &mut outside);
-        if outside.has_errors() {
-            // Planning would read those files.
-            problems.absorb("", outside);
-            return None;
-        }
-        self.plan_resolved(config, problems)
+        self.plan_resolved(&self.resolve(config, origin, problems), origin, problems)
     }
 
-    fn plan_resolved(&self, mut config: Config, problems: &mut Problems) -> Option<ConnectorPlan> {
+    /// Blocks, as `plan` does.
+    pub(crate) fn resolve(
+        &self,
+        config: &Config,
+        origin: Origin,
+        problems: &mut Problems,
+    ) -> Resolved {
+        let connector = match origin {
+            Origin::Local => self.providers.resolve(config, problems),
+            Origin::Rest => self.providers.resolve_declared(config, problems),
+        };
+        let mut of_worker = Problems::default();
+        let worker = self.providers.resolve(&self.written_worker, &mut of_worker);
+        // A secret's file may be removed once the worker has started.
+        let worker = if of_worker.has_errors() { self.worker.clone() } else { worker };
+        Resolved { connector, worker }
+    }
+
+    pub(crate) fn plan_resolved(
+        &self,
+        Resolved { connector, worker }: &Resolved,
+        origin: Origin,
+        problems: &mut Problems,
+    ) -> Option<ConnectorPlan> {
+        if origin == Origin::Rest {
+            let keys: Vec<_> = self.plugins.connector_keys().collect();
+            let mut outside = Problems::default();
+            confine::check(connector, &keys, &self.worker, &mut outside);
+            if outside.has_errors() {
+                // Planning would read those files.
+                problems.absorb("", outside);
+                return None;
+            }
+        }
+        let mut config = connector.clone();
         // A pipeline whose connector is `name@2` keeps its offsets and dead letters under its own name.
         if let Some(pipeline) = config.string(&keys::PIPELINE_NAME) {
             config.set(NAME.name, pipeline);
@@ -78,14 +109,13 @@ impl Planner {
             problems.invalid(config, &NAME, "a name with no control characters");
         }
         let source = source.and_then(|plugin| (plugin.plan)(config, problems));
-        let destination =
-            destination.and_then(|plugin| (plugin.plan)(config, &self.worker, problems));
+        let destination = destination.and_then(|plugin| (plugin.plan)(config, worker, problems));
         let bad_records =
-            dead_letters::Policy::plan(self.plugins.destinations, &self.worker, config, problems);
+            dead_letters::Policy::plan(self.plugins.destinations, worker, config, problems);
         let medium = destination.as_ref().map(|plan| plan.medium());
         let source = source?;
-        let converts = medium
-            .is_some_and(|medium| offtake_format::uses_converters(config, &self.worker, medium));
+        let converts =
+            medium.is_some_and(|medium| offtake_format::uses_converters(config, worker, medium));
         let source = source.clone().for_converters().filter(|_| converts).unwrap_or(source);
         if source.keeps_key_order()
             && let Some((key, how)) = destination.as_ref().and_then(|plan| plan.reorders())
@@ -110,7 +140,7 @@ impl Planner {
             config: config.clone(),
             topic: target.topic.to_owned(),
             task_count: config.int::<u32>(&keys::TASKS).min(source.max_tasks()),
-            encoder: offtake_format::plan(config, &self.worker, target, problems)?,
+            encoder: offtake_format::plan(config, worker, target, problems)?,
             source,
             destination: Arc::new(WatchedPlan(destination?)),
             budget: config.int(&keys::BUDGET),

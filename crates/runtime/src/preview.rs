@@ -10,7 +10,7 @@ use offtake_core::{
 };
 use tokio::sync::mpsc::unbounded_channel;
 
-use crate::encode::encode;
+use crate::encode::Encoding;
 use crate::{ConnectorPlan, TaskOptions};
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -55,13 +55,16 @@ pub async fn preview_under(
     // A queue redelivers what is handed back, so that waits until reading is over.
     let mut held = Vec::new();
     let outcome = {
-        let reading = source.read(BatchSender::new(sender, Budget::new(plan.budget)));
+        let budget = Budget::new(plan.budget);
+        let reading = source.read(BatchSender::new(sender, budget.clone()));
         let showing = async {
             while shown < limit
                 && let Some(batch) = batches.recv().await
             {
-                let encoded = encode(batch, &*plan.encoder, &task.bad_records).await;
-                if let Some((mut batch, unconfirmed)) = encoded.batch {
+                let mut encoding = Encoding::new(batch, &plan.encoder, &task.bad_records, &budget);
+                while shown < limit
+                    && let Some((mut batch, unconfirmed)) = encoding.next().await?
+                {
                     batch.messages.list.truncate(limit - shown);
                     shown += batch.messages.list.len();
                     show(&batch)?;
@@ -71,7 +74,6 @@ pub async fn preview_under(
                     let step = Step { parcels: vec![batch], task_id: 0, batch_id: 0 };
                     store.save(&plan.name, &step.changes(step.end())).await?;
                 }
-                encoded.failure.filter(|_| shown < limit).map_or(Ok(()), Err)?;
             }
             Ok(())
         };

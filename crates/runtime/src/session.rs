@@ -3,6 +3,7 @@
 //! Four stages are joined by queues: read, encode, write, confirm. When a stage ends, the ones
 //! before it see their queue close and stop, and the ones after it finish what they hold.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -19,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use crate::encode::{Unconfirmed, encode};
+use crate::encode::{Encoding, Unconfirmed};
 use crate::ownership::Ownership;
 use crate::{ConnectorPlan, TaskOptions};
 
@@ -27,11 +28,22 @@ use crate::{ConnectorPlan, TaskOptions};
 pub const SUBJECT: &str = "task";
 /// How long the last commit and the last acknowledgements may each take.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
+const QUIET_AFTER_DENIAL: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
     CaughtUp,
     Interrupted,
+}
+
+/// When the status may stop showing the error that ended the session before.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Recovery {
+    OnOpening,
+    /// The sessions before it opened well, and then failed at their first records.
+    OnDelivery,
+    /// A denial may come only after opening, and a quiet source has nothing to deliver.
+    OnDeliveryOrQuiet,
 }
 
 pub struct Session<'a> {
@@ -44,8 +56,7 @@ pub struct Session<'a> {
     pub drain: CancellationToken,
     /// As `drain`, and give up on what outlasts the grace period.
     pub stop: CancellationToken,
-    /// Whether the sessions before it opened well, and then failed at their first records.
-    pub is_stuck: bool,
+    pub recovery: Recovery,
     /// Set when encoding or writing fails, as opposed to opening or reading.
     pub delivery_failed: &'a AtomicBool,
 }
@@ -111,7 +122,7 @@ impl Session<'_> {
         else {
             return Ok(Ending::Interrupted);
         };
-        if !self.is_stuck {
+        if self.recovery == Recovery::OnOpening {
             self.context.monitor.recovered(SUBJECT);
         }
 
@@ -119,8 +130,13 @@ impl Session<'_> {
         let (encoded_batches, to_write) = unbounded_channel();
         let (written, to_confirm) = unbounded_channel();
         // Encoding has a task of its own, so that it overlaps a destination that commits in turn.
-        let encoding =
-            encode_all(to_encode, encoded_batches, self.plan.encoder.clone(), self.context.clone());
+        let encoding = encode_all(
+            to_encode,
+            encoded_batches,
+            self.plan.encoder.clone(),
+            self.context.clone(),
+            self.budget.clone(),
+        );
         let encoding = AbortOnDropHandle::new(tokio::spawn(encoding.in_current_span()));
         let reading = self.read(&mut **source.insert(opened), batches);
         let writing = self.write_all(destination, to_write, written, last_batch);
@@ -131,7 +147,19 @@ impl Session<'_> {
             // A later stage holds older records, so its error is the one to report.
             wrote.and(encoded?).map(|()| read)
         };
-        delivering.await.inspect_err(|_| self.delivery_failed.store(true, Ordering::Relaxed))?
+        let delivered = tokio::select! {
+            delivered = delivering => delivered,
+            never = self.recover_if_quiet() => match never {},
+        };
+        delivered.inspect_err(|_| self.delivery_failed.store(true, Ordering::Relaxed))?
+    }
+
+    async fn recover_if_quiet(&self) -> Infallible {
+        if self.recovery == Recovery::OnDeliveryOrQuiet {
+            sleep(QUIET_AFTER_DENIAL).await;
+            self.context.monitor.recovered(SUBJECT);
+        }
+        std::future::pending().await
     }
 
     async fn read(
@@ -158,8 +186,8 @@ impl Session<'_> {
         written: UnboundedSender<Written>,
         mut batch_id: u64,
     ) -> Result<()> {
-        let limit = self.plan.destination.step_limit(self.budget.capacity());
         while let Some(first) = encoded_batches.recv().await {
+            let limit = self.plan.destination.step_limit(self.budget.capacity());
             let (mut bytes, mut ready) = (first.1.permit.bytes(), vec![first]);
             while bytes < limit
                 && let Ok(next) = encoded_batches.try_recv()
@@ -192,7 +220,7 @@ impl Session<'_> {
             let bytes = step.parcels.iter().map(|batch| batch.messages.bytes.len()).sum();
             monitor.bytes_out.add(bytes);
             monitor.steps.add(1);
-            if self.is_stuck {
+            if self.recovery != Recovery::OnOpening {
                 monitor.recovered(SUBJECT);
             }
             if self.plan.destination.has_topics() {
@@ -214,6 +242,7 @@ async fn encode_all(
     encoded_batches: UnboundedSender<(EncodedBatch, Unconfirmed)>,
     encoder: Arc<dyn Encoder>,
     context: TaskContext,
+    budget: Budget,
 ) -> Result<()> {
     loop {
         let batch = tokio::select! {
@@ -225,12 +254,13 @@ async fn encode_all(
         };
         context.monitor.records_in.add(batch.records.len());
         context.monitor.bytes_in.add(batch.records.iter().map(|record| record.payload.len()).sum());
-        let encoded = encode(batch, &*encoder, &context.bad_records).await;
-        if let Some((mut batch, unconfirmed)) = encoded.batch {
+        let mut encoding = Encoding::new(batch, &encoder, &context.bad_records, &budget);
+        while let Some((mut batch, unconfirmed)) = encoding.next().await? {
             encoder.complete(&mut batch.messages).await?;
-            let _ = encoded_batches.send((batch, unconfirmed));
+            if encoded_batches.send((batch, unconfirmed)).is_err() {
+                return Ok(());
+            }
         }
-        encoded.failure.map_or(Ok(()), Err)?;
     }
 }
 

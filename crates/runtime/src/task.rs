@@ -1,12 +1,12 @@
 //! Supervises one task: runs it again after a transient fault, and pauses, resumes and stops it.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::FutureExt;
-use offtake_core::{Backoff, Budget, Error, ErrorKind, OffsetStore, Result, TaskMetrics};
+use offtake_core::{Backoff, Budget, Error, ErrorKind, OffsetStore, Result, TaskMetrics, lock};
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -15,7 +15,7 @@ use tracing::Instrument;
 use crate::ConnectorPlan;
 use crate::ownership::Ownership;
 use crate::retry::{Denials, Stage};
-use crate::session::{self, Ending, Session};
+use crate::session::{self, Ending, Recovery, Session};
 use crate::status::StatusKeeper;
 use crate::task_options::TaskOptions;
 
@@ -36,12 +36,21 @@ impl TaskState {
     }
 }
 
+/// What a task keeps when it is started again under a renewed plan.
+#[derive(Clone, Default)]
+pub(crate) struct History {
+    metrics: Arc<TaskMetrics>,
+    pub denials: Arc<Mutex<Denials>>,
+}
+
 /// A running task. Dropping it stops the task.
 pub struct Task {
     pub id: u32,
     pub monitor: Arc<TaskMetrics>,
     pub budget: Budget,
-    pub budget_limit: u32,
+    /// The budget that its config asks for. The worker's limit may leave it less.
+    pub(crate) wanted_budget: u32,
+    pub(crate) history: History,
     has_claimed: Arc<AtomicBool>,
     paused: watch::Sender<bool>,
     state: watch::Receiver<TaskState>,
@@ -57,7 +66,7 @@ impl Task {
         store: Arc<dyn OffsetStore>,
         options: TaskOptions,
     ) -> Self {
-        Self::spawn_under(None, plan, id, store, options, false)
+        Self::spawn_under(None, plan, id, store, options, false, History::default())
     }
 
     pub(crate) fn spawn_under(
@@ -67,16 +76,18 @@ impl Task {
         store: Arc<dyn OffsetStore>,
         options: TaskOptions,
         paused: bool,
+        history: History,
     ) -> Self {
         let (state_sender, state) =
             watch::channel(if paused { TaskState::Paused } else { TaskState::Running });
         let stop = CancellationToken::new();
         let task = Self {
             id,
-            monitor: Arc::default(),
+            monitor: history.metrics.clone(),
             has_claimed: Arc::default(),
             budget: Budget::new(plan.budget),
-            budget_limit: plan.budget,
+            wanted_budget: plan.budget,
+            history,
             paused: watch::Sender::new(paused),
             state,
             _stop_on_drop: stop.clone().drop_guard(),
@@ -92,6 +103,7 @@ impl Task {
             ownership,
             has_claimed: task.has_claimed.clone(),
             monitor: task.monitor.clone(),
+            denials: task.history.denials.clone(),
             budget: task.budget.clone(),
             paused: task.paused.subscribe(),
             state: state_sender,
@@ -139,6 +151,7 @@ struct Supervisor {
     store: Arc<dyn OffsetStore>,
     options: TaskOptions,
     monitor: Arc<TaskMetrics>,
+    denials: Arc<Mutex<Denials>>,
     budget: Budget,
     ownership: Option<Ownership>,
     has_claimed: Arc<AtomicBool>,
@@ -174,16 +187,28 @@ impl Supervisor {
     async fn supervise(&self) -> Result<TaskState> {
         let mut backoff = Backoff::new(Duration::from_millis(100), self.plan.retry_cap);
         let mut fruitless_sessions = 0;
-        let mut denials = Denials::default();
         while self.wait_while_paused().await {
             let (began, delivery_failed) = (Instant::now(), AtomicBool::new(false));
             let (steps, read) = (self.monitor.steps.get(), self.monitor.records_in.get());
             // After just one, the records may have arrived, and only their confirmation been lost.
-            let outcome = self.run_session(fruitless_sessions > 1, &delivery_failed).await;
+            let recovery = if fruitless_sessions > 1 {
+                Recovery::OnDelivery
+            } else if lock(&self.denials).count > 0 {
+                Recovery::OnDeliveryOrQuiet
+            } else {
+                Recovery::OnOpening
+            };
+            let outcome = self.run_session(recovery, &delivery_failed).await;
             let stage =
                 if delivery_failed.into_inner() { Stage::Delivering } else { Stage::Reading };
             let outcome = outcome.map_err(|error| {
-                denials.judge(error, stage, began, &self.monitor, self.plan.access_timeout)
+                lock(&self.denials).judge(
+                    error,
+                    stage,
+                    began,
+                    &self.monitor,
+                    self.plan.access_timeout,
+                )
             });
             let is_fruitless =
                 self.monitor.records_in.get() > read && self.monitor.steps.get() == steps;
@@ -193,7 +218,8 @@ impl Supervisor {
                 Ok(Ending::CaughtUp) => return Ok(TaskState::CaughtUp),
                 Ok(Ending::Interrupted) => {}
                 Err(error) if self.is_retriable(&error) && !self.stop.is_cancelled() => {
-                    if self.monitor.steps.get() > steps {
+                    // Records that flow while their acknowledgements are denied are no recovery.
+                    if self.monitor.steps.get() > steps && lock(&self.denials).count < 2 {
                         backoff.reset();
                     }
                     self.monitor.retrying(session::SUBJECT, error);
@@ -215,7 +241,11 @@ impl Supervisor {
                 && self.ownership.as_ref().is_some_and(|ownership| ownership.has_peers))
     }
 
-    async fn run_session(&self, is_stuck: bool, delivery_failed: &AtomicBool) -> Result<Ending> {
+    async fn run_session(
+        &self,
+        recovery: Recovery,
+        delivery_failed: &AtomicBool,
+    ) -> Result<Ending> {
         let mut context =
             self.options.context(&self.plan, self.id, self.store.clone(), &self.monitor);
         if let Some(ownership) = &self.ownership {
@@ -235,7 +265,7 @@ impl Supervisor {
             budget: self.budget.clone(),
             drain: drain.clone(),
             stop: self.stop.clone(),
-            is_stuck,
+            recovery,
             delivery_failed,
         };
         let mut running = std::pin::pin!(session.run());

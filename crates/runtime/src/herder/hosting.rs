@@ -3,18 +3,21 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use offtake_core::Result;
 use offtake_core::cluster::{Request, Restart, Target, View};
+use offtake_core::{Result, lock};
 
-use super::Setup;
 use super::planning::{Planned, Runnable};
+use super::{Setup, budgets};
 use crate::ownership::Ownership;
+use crate::task::History;
 use crate::{Task, TaskOptions, TaskState, keys};
 
 pub struct Hosted {
     pub task: Task,
     pub revision: u64,
     pub is_stopping: bool,
+    /// It is stopping only to run under a renewed plan.
+    is_renewing: bool,
 }
 
 pub struct Hosting {
@@ -23,13 +26,15 @@ pub struct Hosting {
     pub tasks: BTreeMap<(String, u32), Hosted>,
     /// The connectors whose next tasks end when they have caught up, though the others' do not.
     pub until_idle: BTreeMap<String, Duration>,
+    /// Of the tasks that have stopped for a renewed plan, and wait for their siblings to.
+    histories: BTreeMap<(String, u32), History>,
     last_request: u64,
 }
 
 impl Hosting {
     pub fn new(last_request: u64) -> Self {
-        let (plans, tasks, until_idle) = Default::default();
-        Self { plans, tasks, until_idle, last_request }
+        let (plans, tasks, until_idle, histories) = Default::default();
+        Self { plans, tasks, until_idle, histories, last_request }
     }
 
     pub fn tasks(&self) -> impl Iterator<Item = (&str, &Task)> {
@@ -100,26 +105,58 @@ impl Hosting {
             }
         }
 
+        self.renew_plans(setup, view);
+
         self.tasks.retain(|(name, id), hosted| {
             hosted.is_stopping |= !is_current(name, hosted.revision) || !is_wanted(name, *id);
             hosted.task.set_paused(view.target(name) == Target::Paused);
             if hosted.is_stopping {
                 drop(hosted.task.stop());
             }
-            !(hosted.is_stopping && hosted.task.state().has_ended())
+            let has_stopped = hosted.is_stopping && hosted.task.state().has_ended();
+            if has_stopped && hosted.is_renewing {
+                self.histories.insert((name.clone(), *id), hosted.task.history.clone());
+            }
+            !has_stopped
         });
+        self.histories.retain(|(name, id), _| is_wanted(name, *id));
 
         for (name, connector) in &view.connectors {
             let Some(Ok(runnable)) = self.runnable(name).cloned() else { continue };
             let revision = connector.revision;
             // Partitions may change tasks with the config, so all of the old ones go first.
-            if self.tasks_of(name).any(|hosted| hosted.revision != revision) {
+            if self.tasks_of(name).any(|hosted| hosted.revision != revision || hosted.is_renewing) {
                 continue;
             }
             for id in (0..runnable.plan.task_count).filter(|id| is_wanted(name, *id)) {
                 if !self.tasks.contains_key(&(name.clone(), id)) {
                     let is_paused = view.target(name) == Target::Paused;
                     self.start_task(setup, (name.clone(), id), revision, &runnable, is_paused);
+                }
+            }
+        }
+        budgets::share(setup.worker_budget, self.tasks.values().map(|hosted| &hosted.task));
+    }
+
+    /// Plans a connector anew while one of its tasks is retrying, since a secret may have been
+    /// rotated. Its running tasks then start again under the new plan.
+    fn renew_plans(&mut self, setup: &Setup, view: &View) {
+        for ((name, _), Hosted { task, is_stopping, .. }) in &self.tasks {
+            if !is_stopping
+                && task.monitor.retry_status().is_some()
+                && let (Some(planned), Some(connector)) =
+                    (self.plans.get_mut(name), view.connectors.get(name))
+            {
+                planned.begin_renewal(setup, name, connector, lock(&task.history.denials).count);
+            }
+        }
+        for (name, planned) in &mut self.plans {
+            if !planned.finish_renewal() {
+                continue;
+            }
+            for (_, hosted) in self.tasks.range_mut((name.clone(), 0)..=(name.clone(), u32::MAX)) {
+                if !hosted.is_stopping && !hosted.task.state().has_ended() {
+                    (hosted.is_stopping, hosted.is_renewing) = (true, true);
                 }
             }
         }
@@ -130,7 +167,7 @@ impl Hosting {
         setup: &Setup,
         key: (String, u32),
         revision: u64,
-        Runnable { plan, store }: &Runnable,
+        Runnable { plan, store, .. }: &Runnable,
         is_paused: bool,
     ) {
         let until_idle = self.until_idle.get(&key.0).copied().or(setup.options.until_idle);
@@ -150,8 +187,9 @@ impl Hosting {
             store.clone(),
             options,
             is_paused,
+            self.histories.remove(&key).unwrap_or_default(),
         );
-        self.tasks.insert(key, Hosted { task, revision, is_stopping: false });
+        self.tasks.insert(key, Hosted { task, revision, is_stopping: false, is_renewing: false });
     }
 
     /// `Ok` once every task of the connector has caught up, and `Err` as soon as one has failed.

@@ -1,6 +1,7 @@
 //! Keeps this worker's tasks in line with what the cluster has agreed, and takes operators' commands.
 
 mod balance;
+mod budgets;
 mod commands;
 mod hosting;
 mod offsets;

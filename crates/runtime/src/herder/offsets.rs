@@ -94,7 +94,7 @@ impl Herder {
                 view.borrow().fencing.get(name).map_or(0, |fencing| fencing.task_count);
             ownership::fence(&runnable.plan, &self.setup.options, task_count).await?;
         }
-        let Runnable { plan, store } = &runnable;
+        let Runnable { plan, store, .. } = &runnable;
         let changes = edit(&runnable, store.load(&plan.name).await?)?;
         Ok(store.save(&plan.name, &changes).await?)
     }

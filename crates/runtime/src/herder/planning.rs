@@ -2,20 +2,30 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::Duration;
 
 use offtake_core::cluster::{Connector, OffsetStores, Target};
-use offtake_core::config::{Config, Problems, Severity};
+use offtake_core::config::{Problems, Severity};
 use offtake_core::{Error, OffsetStore, Result};
 use tokio::sync::SetOnce;
+use tokio::time::Instant;
 
 use super::Setup;
+use crate::planner::Resolved;
 use crate::{ConnectorPlan, Origin, Planner};
+
+/// How often references are resolved again while a task is retrying.
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
+/// A forced renewal restarts the connector's healthy tasks too, so it is kept for denials that last.
+const DENIALS_BEFORE_FORCING: u32 = 4;
+const FORCED_RENEWAL_INTERVAL: Duration = Duration::from_secs(30);
 
 /// A connector's plan on this worker, with the store of its offsets.
 #[derive(Clone)]
 pub struct Runnable {
     pub plan: Arc<ConnectorPlan>,
     pub store: Arc<dyn OffsetStore>,
+    resolved: Arc<Resolved>,
 }
 
 pub struct Planned {
@@ -24,40 +34,123 @@ pub struct Planned {
     pub was_stopped: bool,
     /// Empty while it is being planned.
     pub runnable: Arc<SetOnce<Result<Runnable>>>,
+    /// A renewal under way. It gives `None` if the present plan is to stay.
+    renewal: Option<Arc<SetOnce<Option<Runnable>>>>,
+    next_renewal: Instant,
+    /// The earliest time for a renewal that no changed value calls for.
+    next_forced_renewal: Instant,
 }
 
 impl Planned {
     pub fn begin(setup: &Setup, name: &str, connector: &Connector, target: Target) -> Self {
-        let is_trusted = setup.cluster.is_trusted(name);
-        let origin = if is_trusted { Origin::Local } else { Origin::Rest };
+        let origin = origin(setup, name);
         let (planner, stores) = (setup.planner.clone(), setup.stores.clone());
         let (name, config) = (name.to_owned(), connector.config.clone());
         let runnable = Arc::new(SetOnce::new());
         let slot = runnable.clone();
         tokio::task::spawn_blocking(move || {
             let mut problems = Problems::default();
-            let planning = || plan(&planner, &*stores, &config, origin, &mut problems);
-            let outcome = catch_unwind(AssertUnwindSafe(planning)).unwrap_or_else(|_| {
-                Err(Error::fatal("planning panicked; this is a bug, please report it with the log"))
+            let outcome = catching_panics(|| {
+                let resolved = planner.resolve(&config, origin, &mut problems);
+                plan(&planner, &*stores, resolved, origin, &mut problems)
             });
             if target != Target::Stopped {
                 log(&name, origin, &problems, &outcome);
             }
             let _ = slot.set(outcome);
         });
-        Self { revision: connector.revision, was_stopped: target == Target::Stopped, runnable }
+        Self {
+            revision: connector.revision,
+            was_stopped: target == Target::Stopped,
+            runnable,
+            renewal: None,
+            next_renewal: Instant::now(),
+            next_forced_renewal: Instant::now(),
+        }
     }
+
+    /// Resolves the references again, and plans anew if a value has changed. After `denials` in a row
+    /// it plans anew in any case, since a plan also holds what was read from files, such as a key store.
+    pub fn begin_renewal(
+        &mut self,
+        setup: &Setup,
+        name: &str,
+        connector: &Connector,
+        denials: u32,
+    ) {
+        let now = Instant::now();
+        let Some(Ok(Runnable { resolved: present, .. })) = self.runnable.get() else { return };
+        if self.renewal.is_some() || now < self.next_renewal {
+            return;
+        }
+        self.next_renewal = now + RENEWAL_INTERVAL;
+        let is_forced = denials >= DENIALS_BEFORE_FORCING && now >= self.next_forced_renewal;
+        if is_forced {
+            self.next_forced_renewal = now + FORCED_RENEWAL_INTERVAL;
+        }
+        let (planner, stores, origin) =
+            (setup.planner.clone(), setup.stores.clone(), origin(setup, name));
+        let (name, config, present) = (name.to_owned(), connector.config.clone(), present.clone());
+        let slot = self.renewal.insert(Arc::new(SetOnce::new())).clone();
+        tokio::task::spawn_blocking(move || {
+            let renewed = catching_panics(|| {
+                let mut problems = Problems::default();
+                let resolved = planner.resolve(&config, origin, &mut problems);
+                if resolved == *present && !is_forced {
+                    return Ok(None);
+                }
+                plan(&planner, &*stores, resolved, origin, &mut problems).map(Some)
+            });
+            match &renewed {
+                Ok(Some(_)) => {
+                    tracing::info!(connector = name, "starting again with its secrets read anew")
+                }
+                Ok(None) => {}
+                // A secret's file may be missing for a moment while it is replaced.
+                Err(error) => {
+                    tracing::warn!(connector = name, "keeping the secrets that it has: {error}")
+                }
+            }
+            let _ = slot.set(renewed.unwrap_or_default());
+        });
+    }
+
+    /// Whether a renewal has ended and replaced the plan.
+    pub fn finish_renewal(&mut self) -> bool {
+        let ended = self.renewal.take_if(|renewal| renewal.initialized());
+        let Some(renewed) = ended.and_then(|renewal| renewal.get().cloned().flatten()) else {
+            return false;
+        };
+        self.runnable = Arc::new(SetOnce::new_with(Some(Ok(renewed))));
+        true
+    }
+}
+
+fn origin(setup: &Setup, name: &str) -> Origin {
+    if setup.cluster.is_trusted(name) { Origin::Local } else { Origin::Rest }
+}
+
+fn catching_panics<T>(planning: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(planning)).unwrap_or_else(|_| {
+        Err(Error::fatal("planning panicked; this is a bug, please report it with the log"))
+    })
 }
 
 fn plan(
     planner: &Planner,
     stores: &dyn OffsetStores,
-    config: &Config,
+    resolved: Resolved,
     origin: Origin,
     problems: &mut Problems,
 ) -> Result<Runnable> {
-    let plan = planner.plan(config, origin, problems).ok_or_else(|| Error::fatal(&problems))?;
-    Ok(Runnable { store: plan.offset_store(stores)?, plan: Arc::new(plan) })
+    let plan = planner
+        .plan_resolved(&resolved, origin, problems)
+        .ok_or_else(|| Error::fatal(&problems))?;
+    Ok(Runnable {
+        store: plan.offset_store(stores)?,
+        plan: Arc::new(plan),
+        resolved: Arc::new(resolved),
+    })
 }
 
 fn log(name: &str, origin: Origin, problems: &Problems, outcome: &Result<Runnable>) {

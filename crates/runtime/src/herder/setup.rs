@@ -11,6 +11,8 @@ pub struct Setup {
     pub cluster: Arc<dyn Cluster>,
     pub stores: Arc<dyn OffsetStores>,
     pub options: TaskOptions,
+    /// The most that the tasks' budgets may add up to.
+    pub worker_budget: u64,
     /// Whether other workers may take tasks over. A fenced task then asks again, instead of failing.
     pub has_peers: bool,
 }
@@ -23,6 +25,7 @@ impl Setup {
         stores: Arc<dyn OffsetStores>,
     ) -> Self {
         let options = TaskOptions::new(&planner.worker);
-        Self { planner, cluster, stores, options, has_peers: false }
+        let worker_budget = super::budgets::worker_budget(&planner.worker);
+        Self { planner, cluster, stores, options, worker_budget, has_peers: false }
     }
 }

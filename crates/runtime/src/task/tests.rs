@@ -47,6 +47,27 @@ async fn a_fatal_fault_or_a_fence_ends_it_with_nothing_delivered_past_that() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_denial_or_a_full_disk_fails_a_first_write_and_is_retried_after_that() {
+    for error in [Error::denied("no"), Error::fatal("No space left on device (os error 28)")] {
+        let (task, _) = spawn([failure(0, error.clone())]);
+        assert_eq!(task.ended().await.unwrap_err().message, error.message);
+
+        let (task, script) = spawn((0..30).map(|_| failure(4, error.clone())));
+        task.ended().await.unwrap();
+        assert_eq!(*lock(&script.delivered), Vec::from_iter(0..RECORDS));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shortage_of_descriptors_is_retried_from_the_start_and_fails_after_an_hour() {
+    let shortage = || failure(0, Error::fatal("socket: Too many open files"));
+    let (began, (task, _)) = (Instant::now(), spawn((0..1000).map(|_| shortage())));
+    let failure = task.ended().await.unwrap_err().message;
+    assert!(failure.contains("errors.retry.access.timeout.ms"), "{failure}");
+    assert_eq!(began.elapsed().as_secs() / 60, 60);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_stalled_destination_is_reported_and_a_stop_gives_up_after_the_grace_period() {
     let (task, _) = spawn([(0, Fault::Hang)]);
     sleep(Duration::from_secs(10)).await;

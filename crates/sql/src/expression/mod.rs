@@ -9,6 +9,8 @@ mod strings;
 pub mod time;
 pub mod types;
 
+use std::cell::Cell;
+
 use sqlparser::ast::{self, Expr as Tree, FunctionArg, FunctionArgExpr, FunctionArguments};
 
 pub use self::function::Function;
@@ -16,6 +18,10 @@ use crate::cursor::{Cursor, Parsed, located};
 use crate::{EncodeError, Value};
 
 const DEEPEST: usize = 100;
+/// `BETWEEN` and `CASE` repeat an operand, so nesting them doubles the tree at each level.
+const MAX_NODES: usize = 50_000;
+/// The most that an expression may hold at once, and that the expressions of one row may compute.
+const MAX_MEBIBYTES: usize = 64;
 const IMPLIED: &str = "field ";
 
 /// `N` is what stands for a name: the name itself, and later its place in a row.
@@ -76,13 +82,25 @@ impl<N> Expr<N> {
         &self,
         value_of: &impl Fn(&N) -> Result<Value, EncodeError>,
     ) -> Result<Value, EncodeError> {
-        match self {
-            Self::Constant(value) => Ok(value.clone()),
-            Self::Name(name) => value_of(name),
-            Self::Call(function, arguments) => {
-                function.call(arguments.len(), &|index| arguments[index].evaluate_with(value_of))
-            }
-        }
+        self.evaluate_within(&Cell::new(0), value_of)
+    }
+
+    /// `held` is the bytes of the arguments that the calls around this one have computed so far.
+    fn evaluate_within(
+        &self,
+        held: &Cell<usize>,
+        value_of: &impl Fn(&N) -> Result<Value, EncodeError>,
+    ) -> Result<Value, EncodeError> {
+        let before = held.get();
+        let value = match self {
+            Self::Constant(value) => value.clone(),
+            Self::Name(name) => value_of(name)?,
+            Self::Call(function, arguments) => function
+                .call(arguments.len(), &|index| arguments[index].evaluate_within(held, value_of))?,
+        };
+        held.set(before + value.size());
+        check_size(held.get())?;
+        Ok(value)
     }
 
     pub fn visit(&self, look: &mut impl FnMut(&N)) {
@@ -123,6 +141,13 @@ impl<N> Expr<N> {
     }
 }
 
+pub fn check_size(bytes: usize) -> Result<(), EncodeError> {
+    if bytes > MAX_MEBIBYTES << 20 {
+        return Err(format!("the computed values take more than the limit of {MAX_MEBIBYTES} MiB"));
+    }
+    Ok(())
+}
+
 pub fn is_json_path(key: &str) -> bool {
     key == "$" || key.starts_with("$.") || key.starts_with("$[")
 }
@@ -137,7 +162,7 @@ impl Expr<Name> {
     /// `allow` says why a name cannot be used here, if it cannot.
     pub fn parse(cursor: &mut Cursor, mut allow: impl FnMut(&Name) -> Parsed<()>) -> Parsed<Self> {
         let at = cursor.location();
-        let compiled = compile(&cursor.syntax_tree()?, 0);
+        let compiled = compile(&cursor.syntax_tree()?, 0, &Cell::new(0));
         let checked = compiled.and_then(|expr| expr.resolve(&mut allow).map(|_| expr));
         checked.map_err(|message| located(at, message))
     }
@@ -161,11 +186,16 @@ fn call(name: &str, arguments: Vec<Expr<Name>>) -> Parsed<Expr<Name>> {
     }
 }
 
-fn compile(tree: &Tree, depth: usize) -> Parsed<Expr<Name>> {
+fn compile(tree: &Tree, depth: usize, nodes: &Cell<usize>) -> Parsed<Expr<Name>> {
+    if nodes.replace(nodes.get() + 1) >= MAX_NODES {
+        return Err(format!(
+            "the expression has more than {MAX_NODES} parts; nest BETWEEN and CASE less"
+        ));
+    }
     if depth > DEEPEST {
         return Err(format!("the expression nests deeper than {DEEPEST} levels"));
     }
-    let inner = |tree: &Tree| compile(tree, depth + 1);
+    let inner = |tree: &Tree| compile(tree, depth + 1, nodes);
     let apply = |name: &str, trees: &[&Tree]| {
         call(name, trees.iter().map(|tree| inner(tree)).collect::<Parsed<_>>()?)
     };
@@ -367,6 +397,10 @@ mod tests {
             ("CAST(' 2.5' AS SIGNED)", "3"),
             ("CONCAT_WS('-', UPPER(SUBSTRING('héllo', 2, 2)), NULL, TRIM(' a '))", "ÉL-a"),
             ("CONCAT(RIGHT('abc', 2), LOCATE('c', 'éc'), LPAD('7', 3, '0'))", "bc2007"),
+            (
+                "CONCAT(LPAD('x', 6, 'éb'), RPAD('x', 2, 'éb'), LPAD('abc', 2, 'z'), RPAD('x', 3, ''))",
+                "ébébéxxéabx",
+            ),
             ("SUBSTRING_INDEX(REPLACE('a.b.c', '.', '/'), '/', -2)", "b/c"),
             ("FROM_UNIXTIME(1787208784705 / 1000)", "2026-08-20 06:53:04.705"),
             ("UNIX_TIMESTAMP('1970-01-01T01:00:10+01:00')", "10"),
@@ -390,6 +424,10 @@ mod tests {
             ("'x' + 1", "not a number"),
             ("'1e999999999' + 1", "out of range"),
             ("LPAD('a', 99999999999, 'b')", "too long"),
+            (&format!("CONCAT({}'')", "LPAD('', 16000000, 'b'), ".repeat(100)), "limit of 64 MiB"),
+            ("LPAD('', 9000, 'a') LIKE CONCAT('%', LPAD('', 4000, '_'), 'b')", "too costly"),
+            ("'a' REGEXP LPAD('', 70000, 'a')", "longer than 64 KiB"),
+            (&format!("{}1{}", "(".repeat(18), " BETWEEN 0 AND 2)".repeat(18)), "50000 parts"),
             ("FROM_UNIXTIME(1e30)", "out of range"),
             (&"1+".repeat(100_000), "4096 tokens"),
             (&format!("{}1", "1+".repeat(500)), "nests deeper"),

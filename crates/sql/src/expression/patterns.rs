@@ -12,6 +12,7 @@ use super::strings::within_limit;
 use crate::{EncodeError, Value};
 
 const MAX_CACHED: usize = 64;
+const LONGEST_PATTERN: usize = 64 << 10;
 
 pub const FUNCTIONS: &[Function] = &[
     strict("REGEXP_LIKE", 2, 3, |v| {
@@ -41,6 +42,9 @@ pub fn compile(pattern: &Value, flags: Option<&Value>) -> Result<Rc<Regex>, Enco
         return Err("the flags are g, i and c".into());
     }
     let key = (pattern.text()?.into_owned(), flags.rfind('i') > flags.rfind('c'));
+    if key.0.len() > LONGEST_PATTERN {
+        return Err(format!("the pattern is longer than {} KiB", LONGEST_PATTERN >> 10));
+    }
     CACHE.with_borrow_mut(|cache| {
         if let Some(known) = cache.get(&key) {
             return Ok(known.clone());

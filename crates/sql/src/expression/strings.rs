@@ -3,11 +3,15 @@
 use base64::prelude::*;
 use sha2::Digest;
 
+use super::check_size;
 use super::function::{Function, MANY, Outcome, lazy, strict};
 use crate::Value;
 
 /// Keeps a payload from choosing how much memory a result takes.
 const LONGEST: usize = 16 << 20;
+/// A pattern that almost matches everywhere would cost its length times the text's.
+const LIKE_STEPS: usize = 1_000_000;
+const LIKE_STEPS_PER_BYTE: usize = 16;
 
 pub const FUNCTIONS: &[Function] = &[
     strict("CONCAT", 1, MANY, |v| join(v, "")),
@@ -53,7 +57,7 @@ pub const FUNCTIONS: &[Function] = &[
     strict("INSTR", 2, 2, |v| locate(&v[1], &v[0])),
     strict("LPAD", 3, 3, |v| pad(v, |text, filler| filler + text)),
     strict("RPAD", 3, 3, |v| pad(v, |text, filler| text.to_owned() + &filler)),
-    strict("LIKE", 2, 2, |v| Ok(Value::Bool(like(&v[0].text()?, &v[1].text()?)))),
+    strict("LIKE", 2, 2, |v| Ok(Value::Bool(like(&v[0].text()?, &v[1].text()?)?))),
     strict("HEX", 1, 1, |v| match &v[0] {
         Value::Int(number) => Ok(format!("{number:X}").into()),
         other => Ok(hex::encode_upper(other.bytes()).into()),
@@ -76,7 +80,7 @@ pub const FUNCTIONS: &[Function] = &[
 ];
 
 pub fn within_limit(size: usize) -> Result<(), &'static str> {
-    if size <= LONGEST { Ok(()) } else { Err("the result is too long") }
+    if size <= LONGEST { Ok(()) } else { Err("the result is too long; the limit is 16 MiB") }
 }
 
 fn digest<D: Digest>(value: &Value) -> Value {
@@ -84,6 +88,7 @@ fn digest<D: Digest>(value: &Value) -> Value {
 }
 
 fn join(values: &[Value], separator: &str) -> Outcome {
+    check_size(separator.len().saturating_mul(values.len()))?;
     Ok(values.iter().map(Value::text).collect::<Result<Vec<_>, _>>()?.join(separator).into())
 }
 
@@ -104,14 +109,21 @@ fn pad(values: &[Value], combine: fn(&str, String) -> String) -> Outcome {
     let (text, width, filler) = (values[0].text()?, values[1].rounded()?, values[2].text()?);
     let missing = width.saturating_sub(length(&text)).max(0) as usize;
     within_limit(missing)?;
-    Ok(slice(&combine(&text, filler.chars().cycle().take(missing).collect()), 0, width))
+    if missing == 0 || filler.is_empty() {
+        return Ok(slice(&text, 0, width));
+    }
+    let filler_length = length(&filler) as usize;
+    let mut padding = filler.repeat(missing / filler_length);
+    padding.extend(filler.chars().take(missing % filler_length));
+    Ok(combine(&text, padding).into())
 }
 
-fn like(text: &str, pattern: &str) -> bool {
+fn like(text: &str, pattern: &str) -> Result<bool, &'static str> {
+    let steps = LIKE_STEPS + LIKE_STEPS_PER_BYTE * (text.len() + pattern.len());
     let (mut text, mut pattern) = (text.chars(), pattern.chars());
     // Where to try again, one character further on, after the last `%`.
     let mut fallback = None;
-    loop {
+    for _ in 0..steps {
         let matches = match pattern.next() {
             Some('%') => {
                 fallback = Some((text.clone(), pattern.clone()));
@@ -120,17 +132,20 @@ fn like(text: &str, pattern: &str) -> bool {
             Some('_') => text.next().is_some(),
             Some('\\') => text.next() == pattern.next().or(Some('\\')),
             Some(wanted) => text.next() == Some(wanted),
-            None if text.as_str().is_empty() => return true,
+            None if text.as_str().is_empty() => return Ok(true),
             None => false,
         };
         if !matches {
             let Some((skipped, after)) = &mut fallback else {
-                return false;
+                return Ok(false);
             };
             if skipped.next().is_none() {
-                return false;
+                return Ok(false);
             }
             (text, pattern) = (skipped.clone(), after.clone());
         }
     }
+    Err(
+        "the pattern is too costly to match, with over 16 steps for each byte; use LOCATE or REGEXP",
+    )
 }

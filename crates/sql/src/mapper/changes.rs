@@ -7,6 +7,8 @@ use super::{Fault, Mapped, Mapper};
 use crate::{Action, Cell, Origin, Value, value_in};
 
 const MAX_SOURCE_TABLES: usize = 10;
+/// For the rows of one record of the service, which are held together.
+const MAX_MEBIBYTES: usize = 256;
 
 impl Mapper {
     /// Adds the rows of one record of the service: all of them, or none if there is a fault.
@@ -27,6 +29,7 @@ impl Mapper {
         out: &mut Mapped,
     ) -> Result<(), Fault> {
         let (messages, mut before) = (&batch.messages, None);
+        let size_before = out.rows.size();
         for message in list {
             let (change, document) =
                 (messages.change(message), messages.value(message).unwrap_or(b"null"));
@@ -61,6 +64,11 @@ impl Mapper {
             };
             if let Some(action) = action {
                 out.rows.push(action, &mut out.before, &mut out.cells);
+            }
+            if out.rows.size() - size_before > MAX_MEBIBYTES << 20 {
+                return Err(Fault::Parser(format!(
+                    "its rows take more than the limit of {MAX_MEBIBYTES} MiB"
+                )));
             }
         }
         Ok(())

@@ -210,6 +210,7 @@ impl Mapper {
                 false => draft.put(*place, Ok(value.clone()))?,
             }
         }
+        let mut size = 0;
         for (place, expr) in &self.assignments {
             // What NOW() gave when the row was loaded is not what it gives now.
             if draft.lacks_input_of(expr) || purpose == Purpose::Identify && expr.reads_clock() {
@@ -217,6 +218,8 @@ impl Mapper {
                 continue;
             }
             let value = expr.evaluate(draft.places()).map_err(|cause| self.unfit(*place, cause));
+            size += value.as_ref().map_or(0, Value::size);
+            crate::expression::check_size(size).map_err(|cause| self.unfit(*place, cause))?;
             draft.put(*place, value)?;
         }
         let Some(filter) = &self.filter else {

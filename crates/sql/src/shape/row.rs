@@ -6,7 +6,7 @@ use std::cell::Cell;
 use offtake_value::{Datum, Field, Type, Value as Typed, json};
 
 use super::{Shape, Shaped, Types};
-use crate::expression::{Expr, Name};
+use crate::expression::{Expr, Name, check_size};
 use crate::mapping::find_named;
 use crate::metadata::Metadata;
 use crate::typed::datum_of;
@@ -41,9 +41,14 @@ impl<'r, 'a> Shaping<'r, 'a> {
     /// `None` for a row that `WHERE` rejects, unless those are wanted.
     pub fn finish(&mut self, wants_rejected: bool) -> Result<Option<Shaped<'a>>, EncodeError> {
         let Shape { mapping, key, topic, .. } = self.shape;
+        let mut size = 0;
         for (index, (name, expr)) in mapping.assignments.iter().enumerate() {
             let schema = self.types.map(|types| &types.assignments[index]);
-            let datum = self.evaluate(expr).and_then(|value| datum_of(value, schema));
+            let datum = self.evaluate(expr).and_then(|value| {
+                size += value.size();
+                check_size(size)?;
+                datum_of(value, schema)
+            });
             self.read_nulls.push(self.has_read_null.get());
             self.computed.push(datum.map_err(|cause| format!("column {name}: {cause}"))?);
         }

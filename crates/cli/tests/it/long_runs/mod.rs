@@ -7,3 +7,4 @@ mod history;
 mod isolation;
 mod kafka;
 mod process;
+mod rotation;
