@@ -25,7 +25,7 @@ async fn series(rest: &Rest, metric: &str, labels: &str) -> Vec<f64> {
 }
 
 fn rows(set: &str) -> Value {
-    json!({"input.format": "json", "input.format.update_format": "raw", "row.fields": "%", "row.set": set})
+    json!({"input.format": "json", "input.format.update_format": "raw", "output.format.update_format": "raw", "row.fields": "%", "row.set": set})
 }
 
 #[tokio::test(flavor = "multi_thread")]
