@@ -4,7 +4,6 @@ use std::path::Path;
 
 use google_cloud_auth::credentials::{self as google, Credentials};
 use offtake_core::config::{Config, Key, Problems, text};
-use offtake_core::{Error, Result};
 use serde_json::Value;
 
 pub const ACCOUNT_FILE: Key = Key::path(
@@ -27,11 +26,13 @@ const TYPES: &[&str] = &[
     "external_account_authorized_user",
 ];
 
-/// Holds a private key, so it has no `Debug`.
+/// It may hold a private key, so it has no `Debug`.
+#[derive(Clone)]
 pub enum Identity {
     Anonymous,
     ApplicationDefault,
-    Given(Value),
+    /// A key and its value. A file is read each time that credentials are built, since keys rotate.
+    Given(Box<Key>, String),
 }
 
 impl Identity {
@@ -48,48 +49,56 @@ impl Identity {
         else {
             return Some(Self::ApplicationDefault);
         };
-        let mut json = config.string(&key)?;
-        if [ACCOUNT_FILE, ANY_FILE].contains(&key) {
-            // The path goes unquoted, since people paste the key itself there.
-            json = text::read(Path::new(&json))
-                .map_err(|cause| problems.error(key.name, format!("the file {cause}")))
-                .ok()?;
-        }
-        let types = if [ACCOUNT_FILE, ACCOUNT_JSON].contains(&key) { &TYPES[..1] } else { TYPES };
-        let has_type =
-            |json: &Value| json["type"].as_str().is_some_and(|found| types.contains(&found));
-        let json = serde_json::from_str(&json).ok().filter(has_type);
-        if json.is_none() {
-            problems.error(
-                key.name,
-                format!(
-                    "does not hold Google credentials; expected a JSON object whose \"type\" is {}",
-                    types.join(", ")
-                ),
-            );
-        }
-        json.map(Self::Given)
+        let value = config.string(&key)?;
+        load(&key, &value).map_err(|cause| problems.error(key.name, cause)).ok()?;
+        Some(Self::Given(key.into(), value))
     }
 
-    pub fn credentials(&self) -> Result<Credentials> {
+    pub fn credentials(&self) -> Result<Credentials, String> {
         let built = match self {
             Self::Anonymous => return Ok(google::anonymous::Builder::new().build()),
             Self::ApplicationDefault => google::Builder::default().build(),
-            Self::Given(json) => match (json["type"].as_str().unwrap_or_default(), json.clone()) {
-                (SERVICE_ACCOUNT, json) => google::service_account::Builder::new(json).build(),
-                ("authorized_user", json) => google::user_account::Builder::new(json).build(),
-                ("impersonated_service_account", json) => {
-                    google::impersonated::Builder::new(json).build()
+            Self::Given(key, value) => {
+                let json = load(key, value).map_err(|cause| format!("{}: {cause}", key.name))?;
+                match (json["type"].as_str().unwrap_or_default(), json.clone()) {
+                    (SERVICE_ACCOUNT, json) => google::service_account::Builder::new(json).build(),
+                    ("authorized_user", json) => google::user_account::Builder::new(json).build(),
+                    ("impersonated_service_account", json) => {
+                        google::impersonated::Builder::new(json).build()
+                    }
+                    ("external_account", json) => {
+                        google::external_account::Builder::new(json).build()
+                    }
+                    (_, json) => {
+                        google::external_account_authorized_user::Builder::new(json).build()
+                    }
                 }
-                ("external_account", json) => google::external_account::Builder::new(json).build(),
-                (_, json) => google::external_account_authorized_user::Builder::new(json).build(),
-            },
+            }
         };
         built.map_err(|error| {
             // A parser's message may quote a value, so only what precedes a quotation is kept.
             let cause = error.to_string();
             let cause = cause.split('"').next().unwrap_or_default();
-            Error::fatal(format!("cannot load the Google credentials: {cause}; check the gcp.* keys or GOOGLE_APPLICATION_CREDENTIALS"))
+            format!(
+                "cannot load what the gcp.* keys or GOOGLE_APPLICATION_CREDENTIALS name: {cause}"
+            )
         })
     }
+}
+
+fn load(key: &Key, value: &str) -> Result<Value, String> {
+    let json = if [ACCOUNT_FILE, ANY_FILE].contains(key) {
+        // The path goes unquoted, since people paste the key itself there.
+        text::read(Path::new(value)).map_err(|cause| format!("the file {cause}"))?
+    } else {
+        value.to_owned()
+    };
+    let types = if [ACCOUNT_FILE, ACCOUNT_JSON].contains(key) { &TYPES[..1] } else { TYPES };
+    let has_type = |json: &Value| json["type"].as_str().is_some_and(|found| types.contains(&found));
+    serde_json::from_str(&json).ok().filter(has_type).ok_or_else(|| {
+        format!(
+            "does not hold Google credentials; expected a JSON object whose \"type\" is {}",
+            types.join(", ")
+        )
+    })
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use offtake_core::{Backoff, Error, Result, TaskMetrics, lock};
+use offtake_core::{Alarm, Backoff, Budget, Error, Result, TaskMetrics, lock};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Status};
@@ -15,12 +15,13 @@ use tonic::{Code, Status};
 use crate::client::Client;
 use crate::wire;
 
-/// The deadline that messages arrive with. It is the shortest allowed, because it also applies to
-/// those that were on their way when a connection broke.
-pub const FIRST_DEADLINE: Duration = Duration::from_secs(10);
+/// Nothing tells how much of the first deadline was spent on the way here, so it is extended early.
+const FIRST_EXTENSION: Duration = Duration::from_secs(2);
 /// An exactly-once subscription voids an ack id the moment that its deadline passes.
 const EXACTLY_ONCE_DEADLINE: Duration = Duration::from_secs(60);
 const EXTENSION_TICK: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const HAND_BACK_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_IDS: usize = 1000;
 /// The service refuses a request of over 512 KB.
 const MAX_ID_BYTES: usize = 400_000;
@@ -83,9 +84,13 @@ pub struct Leases<S = Client> {
     step: Duration,
     longest: Duration,
     held: Mutex<Held>,
+    /// When a message last arrived or was acknowledged.
+    active_at: Mutex<Instant>,
     is_exactly_once: AtomicBool,
     is_closing: AtomicBool,
-    wake: Notify,
+    has_delivered: Notify,
+    has_leased: Notify,
+    denial: Alarm,
 }
 
 impl<S: Subscriber> Leases<S> {
@@ -94,12 +99,15 @@ impl<S: Subscriber> Leases<S> {
         Self {
             client,
             monitor,
-            step: step.max(FIRST_DEADLINE),
+            step,
             longest,
             held: Mutex::default(),
+            active_at: Mutex::new(Instant::now()),
             is_exactly_once: AtomicBool::new(false),
             is_closing: AtomicBool::new(false),
-            wake: Notify::new(),
+            has_delivered: Notify::new(),
+            has_leased: Notify::new(),
+            denial: Alarm::default(),
         }
     }
 
@@ -113,12 +121,15 @@ impl<S: Subscriber> Leases<S> {
 
     pub fn hold(&self, ack_ids: Vec<Bytes>, bytes: usize) -> Ticket {
         let received = Instant::now();
-        // Nothing tells how much of the first deadline was spent on the way here.
-        let wait = if self.is_exactly_once() { Duration::ZERO } else { FIRST_DEADLINE / 5 };
+        *lock(&self.active_at) = received;
+        let wait = if self.is_exactly_once() { Duration::ZERO } else { FIRST_EXTENSION };
         let mut held = lock(&self.held);
         held.next_ticket += 1;
         let ticket = held.next_ticket;
         held.leases.insert(ticket, Lease { ack_ids, bytes, received, extend_at: received + wait });
+        if held.leases.len() == 1 {
+            self.has_leased.notify_one();
+        }
         ticket
     }
 
@@ -132,17 +143,26 @@ impl<S: Subscriber> Leases<S> {
     /// Has the first so many messages of each lease acknowledged.
     pub fn deliver(&self, delivered: impl Iterator<Item = (Ticket, usize)>) {
         lock(&self.held).delivered.extend(delivered);
-        self.wake.notify_one();
+        self.has_delivered.notify_one();
     }
 
-    pub fn is_acknowledging(&self) -> bool {
-        !lock(&self.held).delivered.is_empty()
+    /// How long the task has had nothing to do; `None` while it has. Until its messages are
+    /// delivered and acknowledged, flow control may be the reason for a silence.
+    pub fn idle_for(&self, budget: &Budget) -> Option<Duration> {
+        let is_idle = budget.in_use() == 0 && lock(&self.held).delivered.is_empty();
+        is_idle.then(|| lock(&self.active_at).elapsed())
+    }
+
+    /// Resolves when a call is denied. The leases are still kept while the task drains, so that a
+    /// denial which passes repeats nothing.
+    pub async fn denied(&self) -> Error {
+        self.denial.raised().await
     }
 
     /// Makes `keep` send the last acknowledgements, hand back the rest and return.
     pub fn close(&self) {
         self.is_closing.store(true, Ordering::Release);
-        self.wake.notify_one();
+        self.has_delivered.notify_one();
     }
 
     pub async fn keep(&self) -> Result<()> {
@@ -154,7 +174,7 @@ impl<S: Subscriber> Leases<S> {
         let rest = std::mem::take(&mut lock(&self.held).leases);
         let rest = rest.into_values().flat_map(|lease| lease.ack_ids).collect();
         // If this fails, the messages come back when their deadlines pass.
-        let _ = timeout(FIRST_DEADLINE / 2, self.send(Verb::HandBack, rest)).await;
+        let _ = timeout(HAND_BACK_TIMEOUT, self.send(Verb::HandBack, rest)).await;
         Ok(())
     }
 
@@ -174,9 +194,10 @@ impl<S: Subscriber> Leases<S> {
             };
             match count {
                 0 if is_closing => return Ok(()),
-                0 => self.wake.notified().await,
+                0 => self.has_delivered.notified().await,
                 _ => self.send(Verb::Acknowledge, ack_ids).await?,
             }
+            *lock(&self.active_at) = Instant::now();
             let Held { leases, delivered, .. } = &mut *lock(&self.held);
             for (ticket, count) in delivered.drain(..count) {
                 if let Some(lease) = leases.get_mut(&ticket) {
@@ -191,6 +212,9 @@ impl<S: Subscriber> Leases<S> {
 
     async fn extend_all(&self) -> Result<()> {
         loop {
+            while lock(&self.held).leases.is_empty() {
+                self.has_leased.notified().await;
+            }
             sleep(EXTENSION_TICK).await;
             let least = if self.is_exactly_once() { EXACTLY_ONCE_DEADLINE } else { Duration::ZERO };
             let (now, step) = (Instant::now(), self.step.max(least));
@@ -219,7 +243,7 @@ impl<S: Subscriber> Leases<S> {
             Verb::HandBack => "handing messages back",
         };
         let (monitor, began) = (&self.monitor, Instant::now());
-        let mut backoff = Backoff::new(Duration::from_millis(100), FIRST_DEADLINE / 5);
+        let mut backoff = Backoff::new(Duration::from_millis(100), LONGEST_PAUSE);
         loop {
             let outcome = match verb {
                 Verb::Acknowledge => self.client.acknowledge(ids.clone()).await,
@@ -248,6 +272,9 @@ impl<S: Subscriber> Leases<S> {
                 }
                 monitor.retrying(subject, "Pub/Sub refused some ack ids for now");
             } else if error.is_transient() {
+                monitor.retrying(subject, error);
+            } else if error.is_denied() {
+                self.denial.raise(error.clone());
                 monitor.retrying(subject, error);
             } else {
                 return Err(error);

@@ -5,9 +5,11 @@ mod credentials;
 mod leases;
 mod mapping;
 mod pull_stream;
+mod route;
 mod schemas;
 mod settings;
 mod source;
+mod tokens;
 mod wire;
 
 use std::sync::Arc;

@@ -1,15 +1,15 @@
 //! Keeps one streaming pull open, and leases whatever arrives on it.
 
-use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use futures::{Stream, StreamExt};
 use google_cloud_pubsub::model::Message;
-use offtake_core::{Backoff, Error, TaskMetrics, lock};
-use tokio::sync::mpsc;
-use tokio::time::{Instant, interval_at, sleep, timeout};
+use offtake_core::{Backoff, Budget, Error, TaskMetrics};
+use tokio::sync::{Notify, mpsc};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
@@ -17,20 +17,20 @@ use crate::client::Client;
 use crate::leases::{Leases, Ticket};
 use crate::wire::{PullRequest, PullResponse};
 
-const KEEPALIVE: Duration = Duration::from_secs(30);
-/// A stream that has answered keepalives and then misses two is dead, even if its connection is not.
-const LONGEST_SILENCE: Duration = Duration::from_secs(75);
+/// The wait before a new stream's first keepalive, and the least between two.
+const SOONEST_KEEPALIVE: Duration = Duration::from_millis(250);
+/// After this long without a first answer, the service may be one that answers no keepalives.
+const FIRST_ANSWER: Duration = Duration::from_secs(1);
+/// Google's Go client waits as long.
+const LATEST_ANSWER: Duration = Duration::from_secs(15);
 /// How long a closing stream may go on sending messages for us to hand back.
 const LAST_WORDS: Duration = Duration::from_secs(1);
 const ROOM_POLL: Duration = Duration::from_millis(100);
 
 pub enum Event {
     Arrived(Ticket, Vec<Message>),
-    /// The service has just answered, and this stream has had nothing to deliver for so long.
-    Quiet {
-        stream: usize,
-        time: Duration,
-    },
+    /// The service has just answered on this stream, which has been idle for `until_idle`.
+    Idle(usize),
     Failed(Error),
 }
 
@@ -40,12 +40,22 @@ pub struct PullStream {
     pub first_request: PullRequest,
     /// How many messages and bytes the whole task may hold.
     pub limits: (usize, usize),
-    /// How long a silence may last before we check that the service is still there.
-    pub probe_after: Duration,
+    /// The time between keepalives.
+    pub keepalive: Duration,
+    pub until_idle: Option<Duration>,
+    /// Whether the service has answered a keepalive on any of the task's streams.
+    pub is_answered: Arc<AtomicBool>,
+    pub budget: Budget,
     pub leases: Arc<Leases>,
     pub events: mpsc::Sender<Event>,
     pub monitor: Arc<TaskMetrics>,
     pub stop: CancellationToken,
+}
+
+/// One opening of the stream.
+struct Opening {
+    any_reply: Notify,
+    began: Instant,
 }
 
 impl PullStream {
@@ -86,15 +96,17 @@ impl PullStream {
     async fn pull(&self, has_worked: &mut bool) -> Option<Status> {
         let (requests, receiver) = mpsc::channel(1);
         let _ = requests.try_send(self.first_request.clone());
-        let mut replies = pin!(stream::once(self.client.pull(receiver)).try_flatten());
-        let quiet_since = std::sync::Mutex::new(Instant::now());
+        let mut replies = match self.stop.run_until_cancelled(self.client.pull(receiver)).await? {
+            Ok(replies) => Box::pin(replies),
+            Err(status) => return Some(status),
+        };
+        let opening = Opening { any_reply: Notify::new(), began: Instant::now() };
         let mut has_replies = false;
         let ending = tokio::select! {
             biased;
             () = self.stop.cancelled() => None,
-            status = self.receive(&mut replies, &quiet_since, &mut has_replies) => Some(status),
-            status = self.watch(&quiet_since, has_worked) => Some(status),
-            never = keep_alive(&requests) => match never {},
+            status = self.receive(&mut replies, &opening, &mut has_replies) => Some(status),
+            status = self.watch(&requests, &opening, has_worked) => Some(status),
         };
         *has_worked |= has_replies;
         if ending.is_none() {
@@ -112,26 +124,23 @@ impl PullStream {
     async fn receive(
         &self,
         replies: &mut (impl Stream<Item = Result<PullResponse, Status>> + Unpin),
-        quiet_since: &std::sync::Mutex<Instant>,
+        opening: &Opening,
         has_replies: &mut bool,
     ) -> Status {
-        let mut longest_silence = Duration::MAX;
         loop {
-            let reply = match timeout(longest_silence, replies.next()).await {
-                Ok(Some(Ok(reply))) => reply,
-                Ok(Some(Err(status))) => return status,
-                Ok(None) => return Status::unavailable("the service closed the stream"),
-                Err(_) => return Status::deadline_exceeded("the stream fell silent"),
+            let reply = match replies.next().await {
+                Some(Ok(reply)) => reply,
+                Some(Err(status)) => return status,
+                None => return Status::unavailable("the service closed the stream"),
             };
             if !std::mem::replace(has_replies, true) {
+                self.monitor.source_worked();
                 self.monitor.recovered(&self.subject());
             }
+            opening.any_reply.notify_waiters();
             match self.lease(reply) {
-                Some(arrived) => {
-                    *lock(quiet_since) = Instant::now();
-                    let _ = self.events.send(arrived).await;
-                }
-                None => longest_silence = LONGEST_SILENCE,
+                Some(arrived) => _ = self.events.send(arrived).await,
+                None => self.is_answered.store(true, Ordering::Relaxed),
             }
         }
     }
@@ -139,24 +148,69 @@ impl PullStream {
     /// Returns when the service cannot be reached.
     async fn watch(
         &self,
-        quiet_since: &std::sync::Mutex<Instant>,
+        requests: &mpsc::Sender<PullRequest>,
+        opening: &Opening,
         has_worked: &mut bool,
     ) -> Status {
+        sleep(SOONEST_KEEPALIVE).await;
         loop {
-            sleep(self.probe_after).await;
-            // While the queue is full the stream is not read, and its data may block the answer.
-            if lock(quiet_since).elapsed() < self.probe_after || self.events.capacity() == 0 {
-                continue;
-            }
-            if let Err(status) = self.client.probe().await {
+            if let Err(status) = self.check(requests, opening).await {
                 *has_worked = false;
                 return status;
             }
-            *has_worked = true;
+            // A stream that has outlasted two checks was not refused, even if it says nothing.
+            if std::mem::replace(has_worked, true) {
+                self.monitor.source_worked();
+            }
             self.monitor.recovered(&self.subject());
-            let time = lock(quiet_since).elapsed();
-            let _ = self.events.try_send(Event::Quiet { stream: self.number, time });
+            let mut least = SOONEST_KEEPALIVE;
+            if self.time_to_idle(opening).is_zero() {
+                let _ = self.events.try_send(Event::Idle(self.number));
+                least = least.max(self.until_idle.unwrap_or_default());
+            }
+            let due = async {
+                sleep(least).await;
+                while !self.time_to_idle(opening).is_zero() {
+                    sleep(self.time_to_idle(opening).max(SOONEST_KEEPALIVE)).await;
+                }
+            };
+            let _ = timeout(self.keepalive, due).await;
         }
+    }
+
+    fn time_to_idle(&self, opening: &Opening) -> Duration {
+        let Some(idle) = self.until_idle else { return Duration::MAX };
+        match self.leases.idle_for(&self.budget) {
+            Some(time) => idle.saturating_sub(time.min(opening.began.elapsed())),
+            None => idle.max(SOONEST_KEEPALIVE),
+        }
+    }
+
+    /// Sends a keepalive, and takes any reply as the sign of life. That draws on no shared quota.
+    async fn check(
+        &self,
+        requests: &mpsc::Sender<PullRequest>,
+        opening: &Opening,
+    ) -> Result<(), Status> {
+        // While the queue is full the stream is not read, so no answer could be heard.
+        let is_blocked = || self.events.capacity() == 0;
+        if is_blocked() {
+            return Ok(());
+        }
+        let mut answer = pin!(opening.any_reply.notified());
+        let _ = requests.try_send(PullRequest::default());
+        if timeout(FIRST_ANSWER, &mut answer).await.is_ok() {
+            return Ok(());
+        }
+        if !self.is_answered.load(Ordering::Relaxed) {
+            return self.client.probe().await;
+        }
+        let limit = self.keepalive.min(LATEST_ANSWER);
+        if timeout(limit - FIRST_ANSWER, answer).await.is_ok() || is_blocked() {
+            return Ok(());
+        }
+        self.client.reconnect();
+        Err(Status::deadline_exceeded("the stream fell silent"))
     }
 
     /// `None` for the answer to a keepalive.
@@ -169,13 +223,5 @@ impl PullStream {
             received.filter_map(|one| Some((one.ack_id, Message::from(one.message?)))).unzip();
         let bytes = messages.iter().map(|message| message.data.len()).sum();
         (!messages.is_empty()).then(|| Event::Arrived(self.leases.hold(ack_ids, bytes), messages))
-    }
-}
-
-async fn keep_alive(requests: &mpsc::Sender<PullRequest>) -> Infallible {
-    let mut ticks = interval_at(Instant::now() + KEEPALIVE, KEEPALIVE);
-    loop {
-        ticks.tick().await;
-        let _ = requests.try_send(PullRequest::default());
     }
 }

@@ -11,6 +11,13 @@ use crate::mapping::{self, Mapping};
 
 const EMULATOR_VARIABLE: &str = "PUBSUB_EMULATOR_HOST";
 
+/// As in Google's clients. It leaves time to find that a connection is dead, and to use another.
+const USUAL_LEASE: Duration = Duration::from_secs(60);
+/// The deadlines that the service takes.
+const SHORTEST_LEASE: Duration = Duration::from_secs(10);
+const LONGEST_LEASE: Duration = Duration::from_secs(600);
+const USUAL_TIMEOUT: Duration = Duration::from_secs(10);
+
 const PROJECT: Key =
     Key::text("cps.project", "The project that holds the subscription.").required();
 const SUBSCRIPTION: Key =
@@ -50,7 +57,7 @@ const MAX_LEASE: Key = Key::int(
     "How long to keep extending an undelivered message's deadline. 0 is without limit.",
 )
 .or("0");
-const LEASE_STEP: Key = Key::int("cps.streamingPull.maxMsPerAckExtension", 0, i64::MAX, "The length of each extension, held to between 10 s and 600 s. It is also how long messages stay leased after a crash.").or("0");
+const LEASE_STEP: Key = Key::int("cps.streamingPull.maxMsPerAckExtension", 0, i64::MAX, "The length of each extension, held to between 10 s and 600 s; 0 is 60 s. It is also how long messages stay leased after a crash.").or("0");
 
 pub const KEYS: &[Key] = &[
     PROJECT,
@@ -149,7 +156,21 @@ impl Settings {
             max_lease: Some(config.millis(&MAX_LEASE))
                 .filter(|lease| !lease.is_zero())
                 .unwrap_or(Duration::MAX),
-            lease_step: config.millis(&LEASE_STEP).min(Duration::from_secs(600)),
+            lease_step: match config.millis(&LEASE_STEP) {
+                Duration::ZERO => USUAL_LEASE,
+                step => step.clamp(SHORTEST_LEASE, LONGEST_LEASE),
+            },
         })
+    }
+
+    /// The deadline that messages arrive with. It also applies to those that were on their way when
+    /// a connection broke, so a longer step does not raise it.
+    pub fn first_deadline(&self) -> Duration {
+        self.lease_step.min(USUAL_LEASE)
+    }
+
+    /// For one call. It leaves time for another before the messages' deadline.
+    pub fn timeout(&self) -> Duration {
+        USUAL_TIMEOUT.min(Duration::from_secs(self.lease_step.as_secs() / 3))
     }
 }

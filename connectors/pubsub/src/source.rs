@@ -3,23 +3,21 @@
 use std::collections::BTreeSet;
 use std::mem::take;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::AtomicBool;
 
 use async_trait::async_trait;
-use google_cloud_auth::credentials::Credentials;
 use offtake_core::{
     Ack, Batch, BatchSender, Checkpoint, Fields, OffsetKey, Partition, Record, Result, Source,
     SourceContext,
 };
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use crate::client::Client;
-use crate::leases::{FIRST_DEADLINE, Leases, Ticket};
+use crate::leases::{Leases, Ticket};
 use crate::mapping::Mapping;
 use crate::pull_stream::{Event, PullStream};
 use crate::settings::Settings;
@@ -28,13 +26,12 @@ use crate::wire::PullRequest;
 const REPLIES_IN_A_BATCH: usize = 1000;
 /// A batch takes no further reply once it weighs this much, so that it stays in the processor's cache.
 const FULL_BATCH: usize = 1 << 20;
-const PROBE_AFTER: Duration = Duration::from_secs(10);
-const PROBE_AFTER_IN_BOUNDED_RUN: Duration = Duration::from_millis(250);
 
 pub struct PubSubSource {
     settings: Arc<Settings>,
     context: SourceContext,
-    credentials: Credentials,
+    /// Each stream gets a sibling of it.
+    client: Client,
     mapping: Mapping,
     partition: Arc<Partition>,
     count: u64,
@@ -46,11 +43,14 @@ pub struct PubSubSource {
 
 impl PubSubSource {
     pub fn open(settings: Arc<Settings>, context: SourceContext) -> Result<Self> {
-        let credentials = settings.identity.credentials()?;
-        let client = Client::new(&settings.endpoint, credentials.clone(), &settings.subscription)?;
+        let client = Client::new(&settings)?;
         let task = context.task.clone();
-        let leases =
-            Arc::new(Leases::new(client, task.monitor, settings.lease_step, settings.max_lease));
+        let leases = Arc::new(Leases::new(
+            client.sibling(),
+            task.monitor,
+            settings.lease_step,
+            settings.max_lease,
+        ));
         let kept = leases.clone();
         let keeping =
             async move { kept.keep().await.inspect_err(|error| task.alarm.raise(error.clone())) };
@@ -76,7 +76,7 @@ impl PubSubSource {
             pull_streams: JoinSet::new(),
             settings,
             context,
-            credentials,
+            client,
             count,
             leases,
         })
@@ -88,29 +88,31 @@ impl PubSubSource {
         &mut self,
         sender: &BatchSender,
         stop: &CancellationToken,
-    ) -> Result<mpsc::Receiver<Event>> {
+    ) -> mpsc::Receiver<Event> {
         let settings = &self.settings;
         let flow_bytes = settings.flow_bytes.min(sender.budget.capacity() as i64 / 4);
         let (events, receiver) =
             mpsc::channel(settings.flow_messages.clamp(64, 1 << 20) as usize + 64);
         let first_request = PullRequest {
             subscription: settings.subscription.clone(),
-            ack_deadline_seconds: FIRST_DEADLINE.as_secs() as i32,
+            ack_deadline_seconds: settings.first_deadline().as_secs() as i32,
             client_id: String::new(),
             max_outstanding_messages: (settings.flow_messages / settings.streams).max(1),
             max_outstanding_bytes: (flow_bytes / settings.streams).max(1),
             protocol_version: 1,
         };
-        let until_idle = self.context.until_idle;
+        let is_answered = Arc::<AtomicBool>::default();
         for number in 0..settings.streams as usize {
-            let credentials = self.credentials.clone();
             let client_id = format!("offtake-{:032x}", fastrand::u128(..));
             let pull_stream = PullStream {
                 number,
-                client: Client::new(&settings.endpoint, credentials, &settings.subscription)?,
+                client: self.client.sibling(),
                 first_request: PullRequest { client_id, ..first_request.clone() },
                 limits: (settings.flow_messages as usize, flow_bytes as usize),
-                probe_after: until_idle.map_or(PROBE_AFTER, |_| PROBE_AFTER_IN_BOUNDED_RUN),
+                keepalive: settings.first_deadline() / 2,
+                until_idle: self.context.until_idle,
+                is_answered: is_answered.clone(),
+                budget: sender.budget.clone(),
                 leases: self.leases.clone(),
                 events: events.clone(),
                 monitor: self.context.task.monitor.clone(),
@@ -118,7 +120,7 @@ impl PubSubSource {
             };
             self.pull_streams.spawn(pull_stream.run().in_current_span());
         }
-        Ok(receiver)
+        receiver
     }
 
     async fn send(
@@ -138,29 +140,19 @@ impl PubSubSource {
             permit,
         });
     }
-}
 
-#[async_trait]
-impl Source for PubSubSource {
-    async fn read(&mut self, sender: BatchSender) -> Result<()> {
-        let stop = CancellationToken::new();
-        let _stop_on_drop = stop.clone().drop_guard();
-        let mut queue = self.start_pumps(&sender, &stop)?;
+    async fn batch_all(
+        &mut self,
+        mut queue: mpsc::Receiver<Event>,
+        sender: &BatchSender,
+    ) -> Result<()> {
         let (mut events, mut idle_streams) = (Vec::new(), BTreeSet::new());
-        let mut busy_at = Instant::now();
         while queue.recv_many(&mut events, REPLIES_IN_A_BATCH).await > 0 {
-            // While messages are outstanding, flow control may be the reason for a silence.
-            if sender.budget.in_use() > 0
-                || self.leases.is_acknowledging()
-                || events.iter().any(|event| matches!(event, Event::Arrived(..)))
-            {
-                busy_at = Instant::now();
-                idle_streams.clear();
-            }
             let (mut records, mut tickets, mut weight) = (Vec::new(), Vec::new(), 0);
             for event in events.drain(..) {
                 match event {
                     Event::Arrived(ticket, messages) => {
+                        idle_streams.clear();
                         tickets.push((ticket, messages.len()));
                         records.extend(messages.into_iter().map(|message| {
                             self.count = self.count.saturating_add(1);
@@ -169,25 +161,38 @@ impl Source for PubSubSource {
                             record
                         }));
                         if weight >= FULL_BATCH {
-                            self.send(take(&mut records), take(&mut tickets), &sender).await;
-                            (weight, busy_at) = (0, Instant::now());
+                            self.send(take(&mut records), take(&mut tickets), sender).await;
+                            weight = 0;
                         }
                     }
-                    Event::Quiet { stream, time } => {
-                        let time = time.min(busy_at.elapsed());
-                        if self.context.until_idle.is_some_and(|idle| time >= idle) {
+                    Event::Idle(stream) => {
+                        // Another stream may have brought messages since.
+                        if self.leases.idle_for(&sender.budget) >= self.context.until_idle {
                             idle_streams.insert(stream);
                         }
                     }
                     Event::Failed(error) => return Err(error),
                 }
             }
-            self.send(records, tickets, &sender).await;
+            self.send(records, tickets, sender).await;
             if idle_streams.len() == self.settings.streams as usize {
                 return Ok(());
             }
         }
         Err(offtake_core::Error::fatal("internal error, please report it: every stream has ended"))
+    }
+}
+
+#[async_trait]
+impl Source for PubSubSource {
+    async fn read(&mut self, sender: BatchSender) -> Result<()> {
+        let stop = CancellationToken::new();
+        let _stop_on_drop = stop.clone().drop_guard();
+        let (queue, leases) = (self.start_pumps(&sender, &stop), self.leases.clone());
+        tokio::select! {
+            outcome = self.batch_all(queue, &sender) => outcome,
+            denial = leases.denied() => Err(denial),
+        }
     }
 
     /// Sends the last acknowledgements, and hands back every message that has none.

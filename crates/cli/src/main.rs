@@ -7,6 +7,7 @@ mod flags;
 mod infer;
 mod load;
 mod logging;
+mod no_proxy;
 mod offsets;
 mod plugins;
 mod preview;
@@ -28,6 +29,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[tokio::main]
 async fn main() {
+    if let Err(error) = no_proxy::add_credential_hosts() {
+        std::process::exit(error.report());
+    }
     let args = Args::parse();
     let loggers = logging::start(args.log_format == "json");
     // It fails only if a provider is already installed.

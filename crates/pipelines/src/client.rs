@@ -6,7 +6,7 @@ use offtake_core::{Error, Result, causes};
 use reqwest::{Method, StatusCode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use url::Url;
+use url::{Host, Url};
 
 /// The worker itself gives up on a request after 90 s.
 pub const TIMEOUT: Duration = Duration::from_secs(100);
@@ -22,7 +22,14 @@ impl WorkerClient {
         let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
         let base = Url::parse(&url)
             .map_err(|_| Error::fatal("--worker takes a URL such as http://127.0.0.1:8083"))?;
-        let client = reqwest::Client::builder().timeout(TIMEOUT).build().map_err(Error::fatal)?;
+        let is_local = match base.host() {
+            Some(Host::Ipv4(address)) => address.is_loopback() || address.is_unspecified(),
+            Some(Host::Ipv6(address)) => address.is_loopback() || address.is_unspecified(),
+            host => host == Some(Host::Domain("localhost")),
+        };
+        let builder = reqwest::Client::builder().timeout(TIMEOUT);
+        let builder = if is_local { builder.no_proxy() } else { builder };
+        let client = builder.build().map_err(Error::fatal)?;
         Ok(Self { base, client })
     }
 

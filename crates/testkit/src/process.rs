@@ -65,7 +65,8 @@ impl Sandbox {
             .env("HOME", self.folder.path())
             .env("AWS_EC2_METADATA_DISABLED", "true")
             .env("AWS_ENDPOINT_URL", format!("http://{NOWHERE}"))
-            .env("GCE_METADATA_HOST", NOWHERE)
+            // Its host bypasses any proxy, so it is not the one that the tests' servers have.
+            .env("GCE_METADATA_HOST", "127.0.0.9:1")
             .envs(self.environment.iter().cloned());
         command
     }

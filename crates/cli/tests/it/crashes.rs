@@ -5,7 +5,7 @@ use offtake_testkit::kafka::Topic;
 use offtake_testkit::kinesis::Stream;
 use offtake_testkit::orders::Audit;
 use offtake_testkit::process::Sandbox;
-use offtake_testkit::pubsub::Subscription;
+use offtake_testkit::pubsub::{Subscription, short_lease};
 use offtake_testkit::services::{self, Private};
 use offtake_testkit::tripwire::{Loss, Tripwire};
 use offtake_testkit::unique;
@@ -79,8 +79,11 @@ async fn nothing_is_acknowledged_or_committed_while_kafka_is_frozen() {
     let (subscription, stream) = (Subscription::shared().await, Stream::local(1).await);
     let queued = Topic::create(broker.address(), "queued", 1, &[]).await;
     let logged = Topic::create(broker.address(), "logged", 1, &[]).await;
-    let from_queue =
-        with_kafka(subscription.connector(json!({"output.value.field": ""})), &queued, "");
+    let from_queue = with_kafka(
+        subscription.connector(short_lease(json!({"output.value.field": ""}))),
+        &queued,
+        "",
+    );
     let from_log = with_kafka(
         stream.connector(json!({"output.value.field": "data"})),
         &logged,

@@ -15,6 +15,7 @@ use tonic::server::{Grpc, StreamingService, UnaryService};
 use tonic::{Code, Request, Response, Status, Streaming};
 use tonic_prost::ProstCodec;
 
+use super::schema::Kind;
 use super::wire::{self, Ids, PullRequest, PullResponse};
 use super::{Message, connector};
 use crate::{orders, serve};
@@ -24,6 +25,8 @@ const TICK: Duration = Duration::from_millis(10);
 
 /// Decides what becomes of an `Acknowledge` call, given its ids.
 type AckScript = Box<dyn FnMut(&[String]) -> Answer + Send>;
+/// Given a call's method and its bearer token, which may be empty, names the code to refuse it with.
+type Gate = Box<dyn FnMut(&str, &str) -> Option<Code> + Send>;
 
 pub enum Answer {
     Accept,
@@ -41,6 +44,13 @@ pub struct State {
     /// Ends every stream, old and new, with this code.
     pub stream_fault: Option<Code>,
     pub on_ack: Option<AckScript>,
+    pub gate: Option<Gate>,
+    /// As an emulator may.
+    pub ignores_keepalives: bool,
+    /// The Avro schema that every `GetSchema` gets.
+    pub schema: String,
+    /// How often each method was called.
+    pub calls: HashMap<String, usize>,
     pub first_requests: Vec<PullRequest>,
     pub keepalives: usize,
     pub redeliveries: usize,
@@ -72,6 +82,12 @@ impl State {
 
     pub fn leased(&self) -> usize {
         self.leased.len()
+    }
+
+    fn admit(&mut self, method: &str, headers: &http::HeaderMap) -> Option<Code> {
+        *self.calls.entry(method.to_owned()).or_default() += 1;
+        let login = headers.get("authorization").map_or("", |value| value.to_str().unwrap());
+        self.gate.as_mut()?(method, login.trim_start_matches("Bearer "))
     }
 
     fn offence(&mut self, rule: &'static str) -> Status {
@@ -127,7 +143,7 @@ impl State {
         if request.encoded_len() > LARGEST_REQUEST {
             return Some(Err(self.offence("a request of over 512 KB")));
         }
-        if method.ends_with("/ModifyAckDeadline") {
+        if method == "ModifyAckDeadline" {
             if !(0..=600).contains(&request.seconds) {
                 return Some(Err(self.offence("a deadline outside 0 to 600 s")));
             }
@@ -138,7 +154,7 @@ impl State {
                     self.leased.get_mut(&number).unwrap().until = until;
                 }
             }
-        } else if method.ends_with("/Acknowledge") {
+        } else if method == "Acknowledge" {
             let script = self.on_ack.as_mut();
             let refused = match script.map_or(Answer::Accept, |script| script(&request.to_ack)) {
                 Answer::Accept => HashMap::new(),
@@ -169,11 +185,21 @@ impl FakeSubscription {
         let state = Arc::<Mutex<State>>::default();
         let shared = state.clone();
         let handle = move |request: axum::extract::Request| {
-            let call = Call { state: shared.clone(), method: request.uri().path().to_owned() };
+            let method = request.uri().path().rsplit('/').next().unwrap().to_owned();
+            let refusal = shared.lock().unwrap().admit(&method, request.headers());
+            let call = Call { state: shared.clone(), method };
             async move {
-                match call.method.ends_with("/StreamingPull") {
-                    true => Grpc::new(ProstCodec::default()).streaming(call, request).await,
-                    false => Grpc::new(ProstCodec::default()).unary(call, request).await,
+                if let Some(code) = refusal {
+                    return Status::new(code, "injected").into_http();
+                }
+                match call.method.as_str() {
+                    "StreamingPull" => {
+                        Grpc::new(ProstCodec::default()).streaming(call, request).await
+                    }
+                    "GetSchema" => {
+                        Grpc::new(ProstCodec::default()).unary(GetSchema(call.state), request).await
+                    }
+                    _ => Grpc::new(ProstCodec::default()).unary(call, request).await,
                 }
             }
         };
@@ -225,6 +251,18 @@ impl UnaryService<Ids> for Call {
     }
 }
 
+struct GetSchema(Arc<Mutex<State>>);
+
+impl UnaryService<()> for GetSchema {
+    type Response = wire::Schema;
+    type Future = std::future::Ready<Result<Response<wire::Schema>, Status>>;
+
+    fn call(&mut self, _: Request<()>) -> Self::Future {
+        let definition = self.0.lock().unwrap().schema.clone();
+        std::future::ready(Ok(Response::new(wire::Schema { kind: Kind::Avro as i32, definition })))
+    }
+}
+
 impl StreamingService<PullRequest> for Call {
     type Response = PullResponse;
     type ResponseStream = BoxStream<'static, Result<PullResponse, Status>>;
@@ -268,6 +306,9 @@ impl Pull {
             let received = match request {
                 Ok(Ok(Some(request))) if request == PullRequest::default() => {
                     state.keepalives += 1;
+                    if state.ignores_keepalives {
+                        continue;
+                    }
                     Vec::new()
                 }
                 Ok(Ok(Some(_))) => return Err(state.offence("a first request's fields, repeated")),

@@ -1,6 +1,7 @@
 //! A topic and its subscription on a Pub/Sub emulator, which speaks only gRPC.
 
 pub mod fake;
+pub mod metadata;
 pub mod schema;
 mod wire;
 
@@ -13,6 +14,11 @@ use tonic::transport::Channel;
 use crate::{merged, orders, services, unique};
 
 pub const CLASS: &str = "com.google.pubsub.kafka.source.CloudPubSubSourceConnector";
+
+/// Settings under which a killed worker's messages come back after 10 s, and not a minute.
+pub fn short_lease(more: Value) -> Value {
+    merged(json!({"cps.streamingPull.maxMsPerAckExtension": 10_000}), more)
+}
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Message {

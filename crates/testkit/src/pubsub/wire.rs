@@ -56,6 +56,14 @@ pub struct Ids {
     pub to_modify: Vec<String>,
 }
 
+#[derive(Clone, PartialEq, Message)]
+pub struct Schema {
+    #[prost(int32, tag = "2")]
+    pub kind: i32,
+    #[prost(string, tag = "3")]
+    pub definition: String,
+}
+
 /// A `google.rpc.Status` whose one detail is an `ErrorInfo`, packed as an `Any`.
 #[derive(Clone, PartialEq, Message)]
 struct Details {

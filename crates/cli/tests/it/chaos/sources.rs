@@ -8,8 +8,8 @@ use offtake_testkit::conformance::Refusals;
 use offtake_testkit::kinesis::Stream;
 use offtake_testkit::kinesis_proxy::{Action, KinesisProxy};
 use offtake_testkit::orders;
-use offtake_testkit::pubsub::Message;
 use offtake_testkit::pubsub::fake::{Answer, FakeSubscription};
+use offtake_testkit::pubsub::{Message, short_lease};
 use offtake_testkit::tcp::Relay;
 use serde_json::{Value, json};
 
@@ -54,8 +54,9 @@ impl Source {
             "pubsub" => {
                 let fake = FakeSubscription::start().await;
                 let relay = before(&fake.host).await;
-                let connector = fake
-                    .connector(json!({"cps.endpoint": relay.address, "output.value.field": ""}));
+                let connector = fake.connector(short_lease(
+                    json!({"cps.endpoint": relay.address, "output.value.field": ""}),
+                ));
                 Self { service: Service::PubSub(fake), relay, connector }
             }
             "s2" => {

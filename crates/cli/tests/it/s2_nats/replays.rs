@@ -7,7 +7,7 @@ use offtake_testkit::conformance::{self, Flaw, Guarantee, SIZE_LIMIT, Setup};
 use offtake_testkit::kinesis::Stream;
 use offtake_testkit::merged;
 use offtake_testkit::orders::Audit;
-use offtake_testkit::pubsub::{Message, Subscription};
+use offtake_testkit::pubsub::{Message, Subscription, short_lease};
 use offtake_testkit::tripwire::{Loss, Tripwire};
 use serde_json::{Value, json};
 
@@ -71,7 +71,7 @@ async fn ten_kills_from_kinesis() {
 #[ignore = "needs pubsub and nats"]
 async fn ten_kills_from_pubsub() {
     let (source, target) = (Subscription::shared().await, JetStream::shared().await);
-    ten_kills(source.connector(a_row_a_message(&target)), &target, async |ids| {
+    ten_kills(source.connector(short_lease(a_row_a_message(&target))), &target, async |ids| {
         source.publish_orders(ids).await
     })
     .await;

@@ -28,16 +28,16 @@ fn to_pipe(more: Value) -> Value {
 }
 
 /// A destination that takes 64 KiB and then blocks until it is read.
-struct Pipe(std::path::PathBuf);
+pub struct Pipe(std::path::PathBuf);
 
 impl Pipe {
-    fn make(sandbox: &Sandbox) -> Self {
+    pub fn make(sandbox: &Sandbox) -> Self {
         let path = sandbox.path("pipe");
         assert!(std::process::Command::new("mkfifo").arg(&path).status().unwrap().success());
         Self(path)
     }
 
-    async fn order_ids(self, count: usize) -> Vec<u64> {
+    pub async fn order_ids(self, count: usize) -> Vec<u64> {
         let read = move || {
             let lines = BufReader::new(std::fs::File::open(self.0).unwrap()).lines();
             lines.take(count).map(|line| orders::id(line.unwrap().as_bytes())).collect()

@@ -6,7 +6,7 @@ use std::time::Duration;
 use offtake_testkit::orders::{self, Audit};
 use offtake_testkit::process::{Process, Sandbox};
 use offtake_testkit::pubsub::fake::{Answer, FakeSubscription};
-use offtake_testkit::pubsub::{Message, Subscription};
+use offtake_testkit::pubsub::{Message, Subscription, short_lease};
 use offtake_testkit::{merged, until};
 use serde_json::{Value, json};
 use tonic::Code;
@@ -36,11 +36,11 @@ async fn blocked(fake: &FakeSubscription, more: Value) -> (Sandbox, Pipe, Proces
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_destination_blocked_for_six_deadlines_causes_no_redelivery() {
+async fn a_destination_blocked_for_two_deadlines_causes_no_redelivery() {
     let fake = FakeSubscription::start().await;
-    let (_sandbox, pipe, mut worker) = blocked(&fake, json!({})).await;
+    let (_sandbox, pipe, mut worker) = blocked(&fake, short_lease(json!({}))).await;
     fake.publish_orders(10..2000);
-    worker.until("a minute of keepalives", async |_| fake.state().keepalives == 2).await;
+    worker.until("20 s of keepalives", async |_| fake.state().keepalives >= 5).await;
     assert_eq!(fake.state().leased(), 1000);
     assert_eq!(fake.state().first_requests.len(), 1);
 
@@ -92,7 +92,7 @@ async fn acknowledgements_that_fail_or_hang_are_reported_and_retried() {
         vec![Answer::Hang, Answer::Fail(Code::Internal), Answer::Fail(Code::Unavailable)];
     fake.state().on_ack = Some(Box::new(move |_| answers.pop().unwrap_or(Answer::Accept)));
     fake.publish_orders(0..100);
-    let exit = printing(&fake, json!({})).catch_up(ALONE).await;
+    let exit = printing(&fake, short_lease(json!({}))).catch_up(ALONE).await;
     let exit = exit.failure(0, &["acknowledging: cannot reach", "did not answer", "recovered"]);
     Audit::of(0..100, orders::ids(&exit.stdout())).assert_exactly_once();
     assert_settled(&fake);
@@ -132,7 +132,7 @@ async fn of_a_thousand_refused_ids_only_the_transient_ones_are_sent_again_even_a
 async fn an_exactly_once_subscription_is_leased_for_a_minute_at_a_time() {
     let fake = FakeSubscription::start().await;
     fake.state().is_exactly_once = true;
-    let _running = blocked(&fake, json!({})).await;
+    let _running = blocked(&fake, short_lease(json!({}))).await;
     assert_eq!(fake.state().deadlines[0], 60);
 }
 
@@ -209,7 +209,8 @@ async fn googles_server_with_ordering_and_exactly_once_has_nothing_left_after_a_
     for id in 0..10 {
         subscription.publish(vec![ordered(id)]).await;
     }
-    let sandbox = with_connector(&subscription.connector(json!({"output.value.field": ""})));
+    let sandbox =
+        with_connector(&subscription.connector(short_lease(json!({"output.value.field": ""}))));
     let mut worker = sandbox.start(ALONE);
     worker.until_printed(10).await;
     assert_eq!(orders::ids(&worker.terminate().await.success().stdout()), Vec::from_iter(0..10));

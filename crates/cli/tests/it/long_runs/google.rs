@@ -1,1 +1,0 @@
-//! Pub/Sub on a real cloud's network.

@@ -1,0 +1,58 @@
+//! Connections that fall silent, and what an idle task asks of the service.
+
+use offtake_testkit::http_proxy::HttpProxy;
+use offtake_testkit::process::{Process, Sandbox};
+use offtake_testkit::pubsub::short_lease;
+use serde_json::json;
+
+use super::{Cloud, assert_printed_once};
+use crate::ALONE;
+
+/// A task's connections, in the order in which it makes them.
+const STREAM: usize = 0;
+const ACKNOWLEDGEMENTS: usize = 1;
+
+/// A worker that has delivered five orders, and one of whose connections has then fallen silent.
+async fn silenced(connection: usize) -> (Cloud, HttpProxy, Sandbox, Process) {
+    let (cloud, proxy) = (Cloud::start().await, HttpProxy::start().await);
+    let sandbox = cloud.sandbox(short_lease(json!({}))).env("HTTPS_PROXY", &proxy.url);
+    let mut worker = sandbox.start(ALONE);
+    worker.until("a keepalive", async |_| cloud.fake.state().keepalives > 0).await;
+    cloud.deliver(&mut worker, 0..5).await;
+    proxy.silence(connection);
+    (cloud, proxy, sandbox, worker)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_silent_acknowledgement_connection_is_replaced_before_anything_repeats() {
+    let (cloud, proxy, _sandbox, mut worker) = silenced(ACKNOWLEDGEMENTS).await;
+    cloud.deliver(&mut worker, 5..105).await;
+    worker.until("the connection's end", async |_| !proxy.is_open(ACKNOWLEDGEMENTS)).await;
+    assert_printed_once(worker, 0..105).await;
+    assert_eq!(cloud.fake.state().redeliveries, 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_silent_stream_is_replaced_on_a_new_connection() {
+    let (cloud, proxy, _sandbox, mut worker) = silenced(STREAM).await;
+    worker.until("the connection's end", async |_| !proxy.is_open(STREAM)).await;
+    worker.until("a new stream", async |_| cloud.calls("StreamingPull") > 1).await;
+    cloud.deliver(&mut worker, 5..105).await;
+    assert_printed_once(worker, 0..105).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn four_streams_find_that_they_are_idle_with_few_administrator_calls() {
+    // A service that answers keepalives needs none, unless its first answer is late.
+    for (ignores_keepalives, most) in [(false, 4), (true, 12)] {
+        let cloud = Cloud::start().await;
+        cloud.fake.state().ignores_keepalives = ignores_keepalives;
+        cloud.fake.publish_orders(0..100);
+        let sandbox = cloud.sandbox(json!({"cps.streamingPull.parallelStreams": 4}));
+        assert_eq!(sandbox.catch_up(ALONE).await.success().documents().len(), 100);
+        assert!(cloud.calls("GetSubscription") <= most, "{}", cloud.calls("GetSubscription"));
+        let state = cloud.fake.state();
+        assert!(state.keepalives <= 12, "{}", state.keepalives);
+        assert_eq!(state.first_requests[0].ack_deadline_seconds, 60);
+    }
+}
