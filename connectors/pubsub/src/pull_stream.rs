@@ -20,7 +20,8 @@ use crate::wire::{PullRequest, PullResponse};
 /// The wait before a new stream's first keepalive, and the least between two.
 const SOONEST_KEEPALIVE: Duration = Duration::from_millis(250);
 /// After this long without a first answer, the service may be one that answers no keepalives.
-const FIRST_ANSWER: Duration = Duration::from_secs(1);
+/// An answer queues behind messages, so it must leave time for a large one to arrive.
+const FIRST_ANSWER: Duration = Duration::from_secs(3);
 /// Google's Go client waits as long.
 const LATEST_ANSWER: Duration = Duration::from_secs(15);
 /// How long a closing stream may go on sending messages for us to hand back.
