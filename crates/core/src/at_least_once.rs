@@ -30,6 +30,7 @@ pub struct AtLeastOnce<S> {
 struct PendingOffsets {
     task: TaskContext,
     unsaved: Mutex<Changes>,
+    confirmed: Notify,
     hurry: Notify,
 }
 
@@ -38,6 +39,7 @@ impl<S: Sink> AtLeastOnce<S> {
         let pending = Arc::new(PendingOffsets {
             task: task.clone(),
             unsaved: Mutex::default(),
+            confirmed: Notify::new(),
             hurry: Notify::new(),
         });
         let closing = CancellationToken::new();
@@ -53,7 +55,7 @@ impl PendingOffsets {
             tokio::select! {
                 () = closing.cancelled() => return,
                 () = self.hurry.notified() => {}
-                () = tokio::time::sleep(self.task.flush_interval) => {}
+                () = self.next_flush() => {}
             }
             match self.save().await {
                 Ok(()) => self.task.monitor.recovered("saving offsets"),
@@ -63,6 +65,14 @@ impl PendingOffsets {
                 Err(error) => return self.task.alarm.raise(error),
             }
         }
+    }
+
+    /// An idle task sets no timer.
+    async fn next_flush(&self) {
+        while lock(&self.unsaved).is_empty() {
+            self.confirmed.notified().await;
+        }
+        tokio::time::sleep(self.task.flush_interval).await;
     }
 
     async fn save(&self) -> Result<()> {
@@ -90,6 +100,7 @@ impl<S: Sink> Destination for AtLeastOnce<S> {
             let outcome = receipt.await;
             let cut = outcome.as_ref().err().map_or(step.end(), |short| short.delivered);
             lock(&pending.unsaved).extend(step.changes(cut));
+            pending.confirmed.notify_one();
             // A resolved start or the end of a shard comes alone, and a reader is waiting for it.
             if step.parcels.iter().any(|batch| batch.records.is_empty()) {
                 pending.hurry.notify_one();

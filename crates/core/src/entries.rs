@@ -123,11 +123,20 @@ impl Table {
             return false;
         };
         let partition = key_of(partition);
-        self.spellings
-            .entry((connector.clone(), partition.clone()))
-            .or_default()
-            .insert(key.to_vec());
-        self.connectors.entry(connector).or_default().set(partition, value);
+        let is_deletion = Option::is_none(&value);
+        let entries = self.connectors.entry(connector.clone()).or_default();
+        entries.set(partition.clone(), value);
+        if entries.0.is_empty() {
+            self.connectors.remove(&connector);
+        }
+        // Our own spelling can be made again, so a deleted entry need leave nothing behind.
+        let is_forgotten = is_deletion && key == own_spelling(&connector, &partition);
+        let entry = (connector, partition);
+        let spellings = self.spellings.entry(entry.clone()).or_default();
+        spellings.insert(key.to_vec());
+        if is_forgotten && spellings.len() == 1 {
+            self.spellings.remove(&entry);
+        }
         true
     }
 
@@ -136,7 +145,7 @@ impl Table {
         let mut records = Vec::new();
         for (partition, value) in encode(changes) {
             let value = value.map(|value| Value::Object(value).to_string().into_bytes());
-            let fresh = format!("[{},{partition}]", json!(connector)).into_bytes();
+            let fresh = own_spelling(connector, &partition);
             let spellings = self.spellings.get(&(connector.to_owned(), partition)).cloned();
             records.extend(
                 spellings
@@ -155,6 +164,10 @@ impl Table {
     pub fn offsets(&self, connector: &str) -> Result<Offsets> {
         self.connectors.get(connector).map_or_else(|| Ok(Offsets::new()), Entries::offsets)
     }
+}
+
+fn own_spelling(connector: &str, partition: &str) -> Vec<u8> {
+    format!("[{},{partition}]", json!(connector)).into_bytes()
 }
 
 fn noted_slot(key: &str) -> Option<OffsetKey> {
@@ -219,6 +232,24 @@ mod tests {
 
         entries.apply(&offsets.into_keys().map(|slot| (slot, None)).collect());
         assert_eq!(entries, Entries::default());
+    }
+
+    #[test]
+    fn a_table_keeps_nothing_of_deleted_entries_but_a_foreign_spelling() {
+        let mut table = Table::default();
+        let store = |table: &mut Table, change| {
+            let records = table.encode("c", &Changes::from([(shard(), change)]));
+            records.iter().for_each(|(key, value)| assert!(table.absorb(key, value.as_deref())));
+            records[0].0.clone()
+        };
+        store(&mut table, Some(committed(json!({"n": "1"}), 0)));
+        store(&mut table, None);
+        assert_eq!((table.connectors.len(), table.spellings.len()), (0, 0));
+
+        let foreign = br#"["c", {"shardId": "a"}]"#;
+        table.absorb(foreign, Some(b"{}"));
+        store(&mut table, None);
+        assert_eq!(store(&mut table, Some(committed(json!({"n": "2"}), 0))), foreign);
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use offtake_core::cluster::Target;
 use offtake_core::config::Config;
-use offtake_core::{Error, OffsetRow, Result};
+use offtake_core::{Error, OffsetRow, Offsets, Result};
 use offtake_database::Ledger;
 use offtake_runtime::state::{StateDir, StoredConnector, StoredConnectors};
 use offtake_sql::keys;
@@ -68,27 +68,26 @@ pub fn state_of(connector: &StoredConnector) -> State {
 /// the others.
 pub async fn offsets(folder: &Path, observer: &dyn Observer) -> Result<Vec<OffsetRow>> {
     let mut rows = Vec::new();
-    for connector in read(folder)?.connectors.values() {
+    for (name, connector) in &read(folder)?.connectors {
         let config = connector.config();
         if is_pipeline(connector) && config.is_set(&keys::URL) {
             match offsets_in_database(&config, folder).await {
-                Ok(found) => rows.extend(found),
-                Err(error) => observer.notice(&format!(
-                    "warning: the offsets of {} are not listed: {error}",
-                    pipeline::name_in(&config)
-                )),
+                // Under its connector's name, as a worker lists it: two pipelines may share their own.
+                Ok(found) => rows.extend(OffsetRow::list(name, &found)),
+                Err(error) => observer
+                    .notice(&format!("warning: the offsets of {name} are not listed: {error}")),
             }
         }
     }
     Ok(rows)
 }
 
-async fn offsets_in_database(config: &Config, folder: &Path) -> Result<Vec<OffsetRow>> {
+async fn offsets_in_database(config: &Config, folder: &Path) -> Result<Offsets> {
     let name = pipeline::name_in(config);
     let url = config.text(&keys::URL).filter(|_| config.text(&SCOPE) != Some(OWN_SCOPE));
     let ca_file = config.text(&keys::CA_FILE).map(Path::new);
     let target = SessionDatabase::new(url, ca_file, folder).map_err(Error::fatal)?;
     let mut database = target.connect().await?;
     database.prepare_ledger().await?;
-    Ok(OffsetRow::list(name, &Ledger { database: &mut database, connector: name }.offsets().await?))
+    Ledger { database: &mut database, connector: name }.offsets().await
 }

@@ -21,20 +21,27 @@ pub fn read_versioned<T: DeserializeOwned>(path: &Path, version: u32) -> Result<
     let Some(bytes) = read_if_present(path)? else {
         return Ok(None);
     };
-    // The parser's own message could quote a stored secret.
-    let unreadable = |error: serde_json::Error| {
-        damaged(path, &format!("at line {}, column {}", error.line(), error.column()))
-    };
+    let unreadable = |error| unparsed(path, &error);
     let found = serde_json::from_slice::<Versioned<serde::de::IgnoredAny>>(&bytes)
         .map_err(unreadable)?
         .version;
+    require_version(path, found, version)?;
+    serde_json::from_slice(&bytes).map(Some).map_err(unreadable)
+}
+
+pub(super) fn require_version(path: &Path, found: u32, version: u32) -> Result<()> {
     if !(1..=version).contains(&found) {
         return Err(Error::fatal(format!(
             "{} has format version {found}, and this Offtake reads version {version}; upgrade Offtake",
             path.display()
         )));
     }
-    serde_json::from_slice(&bytes).map(Some).map_err(unreadable)
+    Ok(())
+}
+
+/// The parser's own message could quote a stored secret.
+pub(super) fn unparsed(path: &Path, error: &serde_json::Error) -> Error {
+    damaged(path, &format!("at line {}, column {}", error.line(), error.column()))
 }
 
 /// Replaces a JSON file of ours. A new one is readable by its owner alone.
@@ -73,10 +80,24 @@ pub(super) fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
         fs::rename(&draft, &path)?;
         File::open(std::path::absolute(&path)?.parent().unwrap_or(Path::new("/")))?.sync_all()
     };
-    write().map_err(|error| {
-        Error::fatal(format!(
-            "cannot write {}: {error}. Its earlier content is intact; clear the cause and restart",
-            path.display()
-        ))
-    })
+    write().map_err(|error| unwritable(path, &error))
+}
+
+/// Adds `bytes` to a file that is `length` long. `false` if someone has removed or changed it.
+pub(super) fn append(path: &Path, length: usize, bytes: &[u8]) -> Result<bool> {
+    let write = || {
+        let mut file = match File::options().append(true).open(path) {
+            Ok(file) if file.metadata()?.len() == length as u64 => file,
+            _ => return Ok(false),
+        };
+        file.write_all(bytes).and_then(|()| file.sync_data()).map(|()| true)
+    };
+    write().map_err(|error| unwritable(path, &error))
+}
+
+fn unwritable(path: &Path, error: &io::Error) -> Error {
+    Error::fatal(format!(
+        "cannot write {}: {error}. Its earlier content is intact; clear the cause and restart",
+        path.display()
+    ))
 }

@@ -3,6 +3,7 @@
 mod connectors;
 mod files;
 mod java_map;
+mod journal;
 mod last_run;
 mod offset_file;
 mod standalone;
@@ -11,9 +12,10 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use offtake_core::config::Config;
-use offtake_core::{Error, Result};
+use offtake_core::{Error, Result, lock};
 use serde::{Deserialize, Serialize};
 
 pub use self::connectors::{RecordedFailure, StoredConnector, StoredConnectors};
@@ -37,7 +39,16 @@ struct LastWorker {
 /// A state folder that this process owns until it drops this or ends.
 pub struct StateDir {
     pub path: PathBuf,
+    offsets: Mutex<Option<OffsetFile>>,
     _lock: File,
+}
+
+impl Drop for StateDir {
+    fn drop(&mut self) {
+        if let Some(Err(error)) = lock(&self.offsets).as_ref().map(OffsetFile::compact) {
+            tracing::warn!("{error}");
+        }
+    }
 }
 
 impl StateDir {
@@ -50,7 +61,7 @@ impl StateDir {
         let failed = |error| unusable(path, error);
         fs::DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed)?;
         let lock = try_lock(&path.join("lock")).map_err(failed)?;
-        Ok(lock.map(|lock| Self { path: path.to_owned(), _lock: lock }))
+        Ok(lock.map(|lock| Self { path: path.to_owned(), offsets: Mutex::default(), _lock: lock }))
     }
 
     /// Whether some process owns the folder now.
@@ -72,6 +83,7 @@ impl StateDir {
         if read_versioned::<LastWorker>(&self.path.join(WORKER), 1)?.unwrap_or_default() != now {
             write_versioned(&self.path.join(WORKER), 1, &now)?;
         }
+        *lock(&self.offsets) = Some(store.clone());
         Ok(store)
     }
 }

@@ -1,4 +1,4 @@
-//! Offsets in one file, which is replaced whole at each save.
+//! Offsets in one file. A save adds its changes to ours, and replaces Connect's whole.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -8,129 +8,159 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use offtake_core::entries::Table;
 use offtake_core::{Changes, OffsetRow, OffsetStore, Offsets, Result, blocking, lock};
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use super::files::{damaged, read_if_present, read_versioned, replace, write_versioned};
+use super::files::{append, damaged, read_if_present, replace};
 use super::java_map;
+use super::journal::{self, DOCUMENT_BYTES, ENTRY_BYTES, Entry};
 
-const VERSION: u32 = 1;
+/// The file is written anew rather than grow past so many times the size of its live entries.
+const MAX_GROWTH: usize = 2;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Codec {
     Json,
     /// What Connect's standalone worker writes.
     Java,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Document {
-    entries: Vec<StoredOffset>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct StoredOffset {
-    key: Value,
-    value: Value,
-}
-
-#[derive(Clone, Default)]
-struct Content {
-    /// Kept as read, so that entries we do not understand are written back unchanged.
-    raw: BTreeMap<Vec<u8>, Vec<u8>>,
-    table: Table,
-    edition: u64,
-}
-
-impl Content {
-    fn put(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) -> bool {
-        let understood = self.table.absorb(&key, value.as_deref());
-        match value {
-            Some(value) => self.raw.insert(key, value),
-            None => self.raw.remove(&key),
-        };
-        understood
-    }
-}
-
+#[derive(Clone)]
 pub struct OffsetFile(Arc<Shared>);
 
 struct Shared {
     path: PathBuf,
     codec: Codec,
-    wanted: Mutex<Content>,
-    on_disk: Mutex<Arc<Content>>,
-    writing: Mutex<()>,
+    /// The saves that no write has taken up yet, oldest first.
+    waiting: Mutex<Vec<(String, Changes)>>,
+    writer: Mutex<Writer>,
+    on_disk: Mutex<Table>,
     _lock: Option<File>,
+}
+
+#[derive(Default)]
+struct Writer {
+    /// What the file is to hold. Kept as read, so that entries we do not understand are written back unchanged.
+    entries: BTreeMap<Vec<u8>, Vec<u8>>,
+    /// What they take up in a document.
+    entry_bytes: usize,
+    /// The changes to `entries` that are not on disk yet.
+    unwritten: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
+    /// The file's length, if this process wrote it and knows that it ends in a whole line.
+    length: Option<usize>,
+    /// Whether lines may follow the file's document.
+    has_lines: bool,
+}
+
+impl Writer {
+    /// Whether it changes anything.
+    fn put(&mut self, key: &[u8], value: Option<&[u8]>) -> bool {
+        let size = |value: Option<&[u8]>| value.map_or(0, |v| key.len() + v.len() + ENTRY_BYTES);
+        let old = match value {
+            Some(value) => self.entries.insert(key.to_vec(), value.to_vec()),
+            None => self.entries.remove(key),
+        };
+        self.entry_bytes = self.entry_bytes + size(value) - size(old.as_deref());
+        old.as_deref() != value
+    }
 }
 
 impl OffsetFile {
     pub(super) fn open(path: PathBuf, codec: Codec, lock: Option<File>) -> Result<Self> {
-        let mut content = Content::default();
-        match codec {
-            Codec::Json => {
-                for entry in read_versioned::<Document>(&path, VERSION)?
-                    .into_iter()
-                    .flat_map(|document| document.entries)
-                {
-                    if !content
-                        .put(entry.key.to_string().into(), Some(entry.value.to_string().into()))
-                    {
-                        return Err(damaged(&path, "an entry is not a partition with an offset"));
-                    }
-                }
+        let (entries, has_lines) = match (read_if_present(&path)?, codec) {
+            (None, _) => (Vec::new(), false),
+            (Some(bytes), Codec::Json) => journal::read(&path, &bytes)?,
+            (Some(bytes), Codec::Java) => {
+                let not_whole = || damaged(&path, "it is not a whole Connect offsets file");
+                (java_map::read(&bytes).ok_or_else(not_whole)?, false)
             }
-            Codec::Java => {
-                let pairs = java_map::read(&read_if_present(&path)?.unwrap_or_default());
-                for (key, value) in
-                    pairs.ok_or_else(|| damaged(&path, "it is not a whole Connect offsets file"))?
-                {
-                    content.put(key, value);
-                }
+        };
+        let (mut writer, mut table) = (Writer { has_lines, ..Writer::default() }, Table::default());
+        for (key, value) in entries {
+            if !table.absorb(&key, value.as_deref()) && codec == Codec::Json {
+                return Err(damaged(&path, "an entry is not a partition with an offset"));
             }
+            writer.put(&key, value.as_deref());
         }
-        let on_disk = Mutex::new(Arc::new(content.clone()));
         Ok(Self(Arc::new(Shared {
             path,
             codec,
-            wanted: Mutex::new(content),
-            on_disk,
-            writing: Mutex::default(),
+            waiting: Mutex::default(),
+            writer: Mutex::new(writer),
+            on_disk: Mutex::new(table),
             _lock: lock,
         })))
     }
 
     /// Every connector's public offsets.
     pub fn rows(&self) -> Result<Vec<OffsetRow>> {
-        let content = lock(&self.0.on_disk).clone();
+        let table = lock(&self.0.on_disk);
         let mut rows = Vec::new();
-        for connector in content.table.connectors() {
-            rows.extend(OffsetRow::list(connector, &content.table.offsets(connector)?));
+        for connector in table.connectors() {
+            rows.extend(OffsetRow::list(connector, &table.offsets(connector)?));
         }
         Ok(rows)
+    }
+
+    /// Leaves one plain document, which every release reads. Only the folder's owner may.
+    pub(super) fn compact(&self) -> Result<()> {
+        // A save that is still under way may be stuck on the disk, and must not hold up the exit.
+        match self.0.writer.try_lock() {
+            Ok(mut writer) if writer.has_lines => self.0.write_whole(&mut writer),
+            _ => Ok(()),
+        }
     }
 }
 
 impl Shared {
-    /// Tasks that save at the same time share one write.
-    fn write_through(&self, edition: u64) -> Result<()> {
-        let _writing = lock(&self.writing);
-        if lock(&self.on_disk).edition >= edition {
-            return Ok(());
-        }
-        let content = lock(&self.wanted).clone();
-        match self.codec {
-            Codec::Java => replace(&self.path, &java_map::write(&content.raw))?,
-            Codec::Json => {
-                let json = |bytes: &[u8]| serde_json::from_slice(bytes).unwrap_or_default();
-                let entries = content
-                    .raw
-                    .iter()
-                    .map(|(key, value)| StoredOffset { key: json(key), value: json(value) });
-                write_versioned(&self.path, VERSION, &Document { entries: entries.collect() })?;
+    /// Tasks that save at the same time share one write. What a write fails to save goes with the next.
+    fn write_waiting(&self) -> Result<()> {
+        let mut writer = lock(&self.writer);
+        let waiting = std::mem::take(&mut *lock(&self.waiting));
+        for (connector, changes) in waiting {
+            let entries = lock(&self.on_disk).encode(&connector, &changes);
+            for (key, value) in entries {
+                if writer.put(&key, value.as_deref()) {
+                    writer.unwritten.insert(key, value);
+                }
             }
         }
-        *lock(&self.on_disk) = Arc::new(content);
+        if writer.unwritten.is_empty() {
+            return Ok(());
+        }
+        let changes: Vec<Entry> = writer.unwritten.clone().into_iter().collect();
+        if self.codec == Codec::Java || !self.write_line(&mut writer, &changes)? {
+            self.write_whole(&mut writer)?;
+        }
+        writer.unwritten.clear();
+        let mut table = lock(&self.on_disk);
+        for (key, value) in changes {
+            table.absorb(&key, value.as_deref());
+        }
+        Ok(())
+    }
+
+    /// `false` if the file has to be written whole instead.
+    fn write_line(&self, writer: &mut Writer, changes: &[Entry]) -> Result<bool> {
+        let Some(length) = writer.length.take() else {
+            return Ok(false);
+        };
+        let line = journal::line(changes);
+        if length + line.len() > MAX_GROWTH * (DOCUMENT_BYTES + writer.entry_bytes) {
+            return Ok(false);
+        }
+        writer.has_lines = true;
+        let is_added = append(&self.path, length, &line)?;
+        writer.length = is_added.then_some(length + line.len());
+        Ok(is_added)
+    }
+
+    fn write_whole(&self, writer: &mut Writer) -> Result<()> {
+        let bytes = match self.codec {
+            Codec::Json => journal::document(writer.entries.iter()),
+            Codec::Java => java_map::write(&writer.entries),
+        };
+        writer.length = None;
+        replace(&self.path, &bytes)?;
+        (writer.length, writer.has_lines) = (Some(bytes.len()), false);
         Ok(())
     }
 }
@@ -138,20 +168,14 @@ impl Shared {
 #[async_trait]
 impl OffsetStore for OffsetFile {
     async fn load(&self, connector: &str) -> Result<Offsets> {
-        let content = lock(&self.0.on_disk).clone();
-        content.table.offsets(connector)
+        let (shared, connector) = (self.0.clone(), connector.to_owned());
+        blocking(move || lock(&shared.on_disk).offsets(&connector)).await
     }
 
     async fn save(&self, connector: &str, changes: &Changes) -> Result<()> {
-        let edition = {
-            let mut wanted = lock(&self.0.wanted);
-            for (key, value) in wanted.table.encode(connector, changes) {
-                wanted.put(key, value);
-            }
-            wanted.edition += 1;
-            wanted.edition
-        };
+        // Queued here, so that a save whose caller gives up cannot overtake a later one.
+        lock(&self.0.waiting).push((connector.to_owned(), changes.clone()));
         let shared = self.0.clone();
-        blocking(move || shared.write_through(edition)).await
+        blocking(move || shared.write_waiting()).await
     }
 }

@@ -155,6 +155,18 @@ impl StandaloneCluster {
     }
 
     async fn append_from(&self, events: Vec<Event>, origin: Origin) -> Result<()> {
+        let is_stored = |event: &Event| {
+            matches!(event, Event::Config(..) | Event::Target(..) | Event::Fenced(..))
+        };
+        if !events.iter().any(is_stored) {
+            // Statuses are many, and `change` copies every connector's config.
+            let _writing = self.writing.lock().await;
+            self.view.send_modify(|view| {
+                let mut log = lock(&self.log);
+                events.into_iter().for_each(|event| log.apply(view, event));
+            });
+            return Ok(());
+        }
         self.change(|log, view| {
             for event in events {
                 log.store(view, &event, origin);

@@ -111,6 +111,8 @@ async fn two_databases_of_one_folder_may_each_have_a_pipeline_of_one_name() {
 
     stream.put_orders(8..9).await;
     bench.sandbox.catch_up(&[]).await.success();
+    let rows = bench.sandbox.offsets().await;
+    assert_eq!(Vec::from_iter(rows.iter().map(|row| &row["connector"])), ["p", "p@2"]);
     let own = in_own_database("SELECT COUNT(*) AS n FROM orders; DROP PIPELINE p").await;
     assert_eq!((own, bench.count("orders").await), (vec![json!({"n": "9"})], 9));
     assert_eq!(bench.rows("SHOW PIPELINES").await, ["p|Running"]);
