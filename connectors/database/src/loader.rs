@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use offtake_core::{
     Cut, Error, ErrorKind, Framing, OffsetKey, Offsets, PartialFailure, Result, Step, TaskContext,
-    lock, record_name,
+    Unkept, lock, record_name,
 };
 use offtake_sql::{Fault, Mapper, is_usable_name};
 
@@ -401,21 +401,29 @@ impl Loader {
         step: &Step,
         faults: impl IntoIterator<Item = (Cut, Fault)>,
     ) -> Option<(Cut, Error)> {
+        let (mut unkept, mut skipped, mut stop) = (Unkept::default(), BTreeMap::new(), None);
         for (start, fault) in faults {
-            if self.skipped.contains(&start) {
+            if self.skipped.contains(&start) || skipped.contains_key(&start) {
                 continue;
             }
             let batch = &step.parcels[start.parcel];
             let records = &batch.records[batch.unit(start.record)];
             let rule = self.settings.rule_for(&fault, &self.task.bad_records);
-            if let Err(error) = rule.skip_all(&batch.partition, records, &fault).await {
-                return Some((start, error));
+            if let Err(error) = rule.skip_later(&batch.partition, records, &fault, &mut unkept) {
+                stop = Some((start, error));
+                break;
             }
-            self.skipped.insert(start);
             let message =
                 format!("bad record in {} at {}: {fault}", batch.partition, records[0].position);
+            skipped.insert(start, message);
+        }
+        if let Err(error) = self.task.bad_records.keep(&mut unkept).await {
+            return Some((skipped.into_keys().next().unwrap_or(self.delivered), error));
+        }
+        for (start, message) in skipped {
+            self.skipped.insert(start);
             self.reports.note_skipped(step, start, message);
         }
-        None
+        stop
     }
 }

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use offtake_core::{
-    BadRecords, Error, PartialFailure, Receipt, Result, Sink, Step, TaskContext, blocking, settled,
+    BadRecords, Error, PartialFailure, Receipt, Result, Sink, Step, TaskContext, Unkept, blocking,
+    settled,
 };
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -86,20 +87,25 @@ impl Sink for FolderSink {
             output.in_folder(|folder| Ok(folder.sort(&own, partitioning.as_ref())))
         })
         .await?;
-        let (mut skipped, mut outcome) = (BTreeSet::new(), Ok(()));
+        let (mut skipped, mut unkept, mut outcome) = (BTreeSet::new(), Unkept::default(), Ok(()));
         for (unit, cause) in misfits {
             let batch = &step.parcels[unit.parcel];
-            if let Err(error) = self
-                .bad_records
-                .skip_all(&batch.partition, &batch.records[batch.unit(unit.record)], cause)
-                .await
+            let records = &batch.records[batch.unit(unit.record)];
+            if let Err(error) =
+                self.bad_records.skip_later(&batch.partition, records, cause, &mut unkept)
             {
-                rows.retain(|row| row.unit < unit);
-                self.failure = Some(error.clone());
                 outcome = Err(PartialFailure { delivered: unit, error });
                 break;
             }
             skipped.insert(unit);
+        }
+        if let Err(error) = self.bad_records.keep(&mut unkept).await {
+            let delivered = skipped.first().copied().unwrap_or_default();
+            outcome = Err(PartialFailure { delivered, error });
+        }
+        if let Err(failure) = &outcome {
+            rows.retain(|row| row.unit < failure.delivered);
+            self.failure = Some(failure.error.clone());
         }
         rows.retain(|row| !skipped.contains(&row.unit));
         let (output, rolling, max_rows) =

@@ -5,8 +5,9 @@ use std::fmt;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use offtake_core::{Error, Framing, Layout, Messages, Packer, Result, Step, lock};
 
@@ -128,6 +129,39 @@ impl Output {
 
     /// Returns once the step is on disk, or for a stream, handed to the operating system.
     pub fn append(&self, step: &Step, packer: Option<&dyn Packer>) -> Result<()> {
+        let rotated = match (&self.place, &self.container) {
+            (OutputTarget::File(path), None) if self.regular => Some(path),
+            _ => None,
+        };
+        let Some(path) = rotated.filter(|_| step.messages().next().is_some()) else {
+            return self.append_to_open(step, packer);
+        };
+        self.follow(path).map_err(|error| self.failure(error))?;
+        self.append_to_open(step, packer)?;
+        // It may have been moved, compressed without this step, and deleted, all in that moment.
+        if lock(&self.file).metadata().is_ok_and(|open| open.nlink() == 0) {
+            return Err(Error::transient(format!("{} was deleted during a write", self.place)));
+        }
+        Ok(())
+    }
+
+    /// Opens `path` again if it now names another file or none, as after logrotate has moved it.
+    fn follow(&self, path: &Path) -> io::Result<()> {
+        let mut file = lock(&self.file);
+        let open = file.metadata()?;
+        match fs::metadata(path) {
+            Ok(named) if (named.dev(), named.ino()) == (open.dev(), open.ino()) => return Ok(()),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+            _ => {}
+        }
+        let (place, new) = locate(&self.place, &self.framing)?;
+        let new = Self::prepare(place, new, &self.framing)?;
+        *file = new.file.into_inner().unwrap_or_else(PoisonError::into_inner);
+        tracing::info!("{} was moved or deleted; writing a new file there", self.place);
+        Ok(())
+    }
+
+    fn append_to_open(&self, step: &Step, packer: Option<&dyn Packer>) -> Result<()> {
         let batches = step.parcels.iter().map(|batch| &batch.messages);
         let mut bytes = Vec::new();
         match (packer, &self.container) {

@@ -24,7 +24,7 @@ use offtake_core::TopicRule;
 use offtake_core::config::{Config, Key, Problems, TOPIC};
 use offtake_core::{
     AtLeastOnce, Destination, DestinationPlan, DestinationPlugin, Framing, Guarantee, Medium,
-    Result, StoredMessage, TaskContext,
+    MessageReader, Result, TaskContext,
 };
 
 use crate::client::ClientSettings;
@@ -160,8 +160,8 @@ impl DestinationPlan for KafkaPlan {
         self.transactions.is_none().then_some((budget / READ_AHEAD_SHARE).max(MIN_READ_AHEAD))
     }
 
-    fn read_back(&self, visit: &mut dyn FnMut(StoredMessage) -> Result<()>) -> Result<()> {
-        read_back::first_partition(self.producer.clone(), &self.topic, visit)
+    fn open_reader(&self) -> Result<Box<dyn MessageReader>> {
+        Ok(Box::new(read_back::FirstPartition::open(self.producer.clone(), &self.topic)?))
     }
 
     async fn open(&self, task: &TaskContext, _: &Framing) -> Result<Box<dyn Destination>> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use offtake_core::{
     Ack, Backoff, Batch, BatchSender, Budget, Permit, Position, Record, Rejected, Result,
-    TaskContext,
+    TaskContext, Unkept,
 };
 use tokio::sync::watch;
 
@@ -213,9 +213,10 @@ impl Reader {
         packed.drain(..packed.iter().take_while(|record| !self.is_unread(record)).count());
         let mut records = Vec::with_capacity(packed.len());
         let mut weights = Weights::of(&packed);
-        let mut is_whole = true;
+        let (mut is_whole, mut unkept) = (true, Unkept::default());
         for record in packed {
             if !records.is_empty() && weights.would_outgrow(self.room.largest()) {
+                self.task.bad_records.keep(&mut unkept).await?;
                 slot = self.send_part(std::mem::take(&mut records), slot, slots).await;
                 weights.batch = 0;
             }
@@ -236,7 +237,8 @@ impl Reader {
                     records.extend(parts);
                 }
                 Some(Err(cause)) => {
-                    if let Err(error) = self.reject(record.clone(), &cause).await {
+                    if let Err(error) = self.reject(record.clone(), &cause, &mut unkept) {
+                        self.task.bad_records.keep(&mut unkept).await?;
                         self.send(records, permit, slot);
                         return Err(error);
                     }
@@ -244,6 +246,7 @@ impl Reader {
                 }
             }
         }
+        self.task.bad_records.keep(&mut unkept).await?;
         self.finish_page(read_to.filter(|_| is_whole), &weights);
         permit.shrink_to(weights.batch);
         Ok(Unpacked { records, permit, slot, is_whole })
@@ -275,10 +278,10 @@ impl Reader {
         self.advance(record.timestamp);
     }
 
-    async fn reject(&mut self, record: Record, cause: &str) -> Result<()> {
+    fn reject(&self, record: Record, cause: &str, unkept: &mut Unkept) -> Result<()> {
         let partition = &self.described.identity.partition(&self.shard, None);
         let rejected = Rejected { partition, records: &[record], cause, is_packed: true };
-        self.task.bad_records.reject(rejected).await
+        self.task.bad_records.reject_later(rejected, unkept)
     }
 
     fn send(&self, records: Vec<Record>, permit: Permit, slot: Permit) {

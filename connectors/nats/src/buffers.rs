@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use offtake_core::{
-    BadRecords, EncodedBatch, Framing, Packer, PartialFailure, Result, Step, TaskContext,
+    BadRecords, EncodedBatch, Framing, Packer, PartialFailure, Result, Step, TaskContext, Unkept,
 };
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -50,27 +50,31 @@ impl Packing {
         step: &Step,
         limit: usize,
     ) -> (Vec<Buffer>, Result<(), PartialFailure>) {
-        let mut all = Vec::new();
+        let (mut all, mut unkept, mut outcome) = (Vec::new(), Unkept::default(), Ok(()));
         for (index, batch) in step.parcels.iter().enumerate() {
             let mut buffers = Vec::new();
-            let outcome = self.cut_parcel(step, index, limit, &mut buffers).await;
+            outcome = self.cut_parcel(step, index, limit, &mut buffers, &mut unkept);
             if let Some(origin) = &self.origin {
                 identify(origin, batch, &mut buffers);
             }
             all.append(&mut buffers);
             if outcome.is_err() {
-                return (all, outcome);
+                break;
             }
         }
-        (all, Ok(()))
+        match self.bad_records.keep(&mut unkept).await {
+            Ok(()) => (all, outcome),
+            Err(error) => (Vec::new(), Err(error.into())),
+        }
     }
 
-    async fn cut_parcel(
+    fn cut_parcel(
         &self,
         step: &Step,
         index: usize,
         limit: usize,
         buffers: &mut Vec<Buffer>,
+        unkept: &mut Unkept,
     ) -> Result<(), PartialFailure> {
         let batch = &step.parcels[index];
         let room = limit.saturating_sub(self.header_bytes);
@@ -115,7 +119,7 @@ impl Packing {
                 payload.len()
             );
             if let Err(error) =
-                self.bad_records.skip_all(&batch.partition, &batch.records[unit], cause).await
+                self.bad_records.skip_later(&batch.partition, &batch.records[unit], cause, unkept)
             {
                 outcome = Err(stop(error));
                 end = rows.len();

@@ -7,7 +7,9 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use offtake_core::{Backoff, BadRecords, Cut, Error, PartialFailure, Result, Step, TaskContext};
+use offtake_core::{
+    Backoff, BadRecords, Cut, Error, PartialFailure, Result, Step, TaskContext, Unkept,
+};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 
@@ -29,17 +31,20 @@ struct Begun {
     outcome: Result<(), PartialFailure>,
     /// The latest record to be skipped, which may have rows in several rejected messages.
     skipped: Option<Cut>,
+    /// Kept before its receipt says that anything is delivered.
+    unkept: Unkept,
 }
 
 impl Begun {
     /// Every record with a row in a rejected message is a bad record.
-    async fn skip(&mut self, buffer: &Buffer, cause: &str, bad_records: &BadRecords) -> Result<()> {
+    fn skip(&mut self, buffer: &Buffer, cause: &str, bad_records: &BadRecords) -> Result<()> {
         let batch = &self.job.step.parcels[buffer.parcel];
         for &record in &buffer.records {
             let place = Cut { parcel: buffer.parcel, record };
             if self.skipped.replace(place) != Some(place) {
                 let cause = format!("NATS rejected its message: {cause}");
-                bad_records.skip(&batch.partition, &batch.records[record], cause).await?;
+                let records = &batch.records[record..=record];
+                bad_records.skip_later(&batch.partition, records, cause, &mut self.unkept)?;
             }
         }
         Ok(())
@@ -91,9 +96,10 @@ impl Publisher {
 
     pub async fn run(mut self, mut jobs: mpsc::UnboundedReceiver<Job>) {
         if let Err(failure) = self.publish(&mut jobs).await
-            && let Some(begun) = self.jobs.pop_front()
+            && let Some(mut begun) = self.jobs.pop_front()
         {
-            let _ = begun.job.receipt.send(Err(failure));
+            let kept = self.task.bad_records.keep(&mut begun.unkept).await;
+            let _ = begun.job.receipt.send(Err(kept.map_or_else(Into::into, |()| failure)));
         }
     }
 
@@ -144,6 +150,7 @@ impl Publisher {
             end: self.first + self.queue.len() as u64,
             outcome,
             skipped: None,
+            unkept: Unkept::default(),
         });
     }
 
@@ -255,6 +262,7 @@ impl Publisher {
     async fn settle(&mut self) -> Result<(), PartialFailure> {
         while let Some(begun) = self.jobs.front_mut() {
             if begun.end == self.first {
+                self.task.bad_records.keep(&mut begun.unkept).await?;
                 begun.outcome.clone()?;
                 if let Some(begun) = self.jobs.pop_front() {
                     let _ = begun.job.receipt.send(Ok(()));
@@ -264,8 +272,7 @@ impl Publisher {
             match &self.queue[0].reply {
                 Some(Reply::Stored) => self.link.is_bound = true,
                 Some(Reply::Rejected(cause)) => {
-                    let skipped =
-                        begun.skip(&self.queue[0].buffer, cause, &self.task.bad_records).await;
+                    let skipped = begun.skip(&self.queue[0].buffer, cause, &self.task.bad_records);
                     skipped.map_err(|error| self.stop_at_front(error))?;
                 }
                 _ => break,

@@ -17,6 +17,7 @@ use offtake_runtime::herder::{Herder, Refusal};
 use offtake_runtime::{ConnectorPlan, Origin};
 use serde_json::{Value, json};
 
+use crate::connectors::{Parameters, values_of};
 use crate::reply::{ApiError, Body, Reply};
 use crate::{Api, Ready};
 
@@ -37,7 +38,8 @@ const FILES: [(&str, &str, &str); 9] = [
 const PREVIEW_RECORDS: usize = 5;
 const PREVIEW_IDLE: Duration = Duration::from_secs(2);
 const TIMEOUT: Duration = Duration::from_secs(15);
-const LETTERS_SHOWN: usize = 50;
+const LETTERS_SHOWN: u64 = 50;
+const MAX_LETTERS_SHOWN: u64 = 1000;
 const CHARACTERS_SHOWN: usize = 2000;
 
 pub fn routes() -> Router<Arc<Api>> {
@@ -92,17 +94,31 @@ async fn details(Ready(herder): Ready, Path(name): Path<String>) -> Reply {
     })))
 }
 
-async fn dead_letters(Ready(herder): Ready, Path(name): Path<String>) -> Reply {
+/// The newest first. `before` is the `cursor` of the last letter of the page before.
+async fn dead_letters(
+    Ready(herder): Ready,
+    Path(name): Path<String>,
+    parameters: Parameters,
+) -> Reply {
+    let number = |name| {
+        let unusable = |_| ApiError::bad_request(format!("{name} must be a whole number"));
+        values_of(&parameters, name).last().map(str::parse::<u64>).transpose().map_err(unusable)
+    };
+    let (limit, before) = (number("limit")?.unwrap_or(LETTERS_SHOWN), number("before")?);
+    if !(1..=MAX_LETTERS_SHOWN).contains(&limit) {
+        return Err(ApiError::bad_request(format!(
+            "limit must be from 1 to {MAX_LETTERS_SHOWN}; for more, ask again with before=<the last letter's cursor>"
+        )));
+    }
     let plan = herder.plan(&name).await?;
     let queue = plan.bad_records.queue();
     let queue = queue.map_err(|cause| ApiError::bad_request(format!("This connector {cause}")))?;
-    let mut letters = queue.read().await.map_err(Refusal::from)?;
-    letters.retain(|letter| letter.connector == *plan.name);
-    let show = |letter: &Letter| {
+    let show = |cursor: u64, letter: Letter| {
         let position = format!("{} {}", letter.origin.shard, letter.record().position);
-        json!({"kept_at": letter.kept_at, "position": position, "reason": letter.reason, "payload": shortened(&String::from_utf8_lossy(&letter.payload))})
+        let payload = shortened(&String::from_utf8_lossy(&letter.payload));
+        json!({"kept_at": letter.kept_at, "position": position, "reason": letter.reason, "payload": payload, "cursor": cursor})
     };
-    Ok(Json(letters.iter().rev().take(LETTERS_SHOWN).map(show).collect()))
+    Ok(Json(queue.newest(before, limit as usize, show).await.map_err(Refusal::from)?.into()))
 }
 
 /// What the output keys must say for this source.

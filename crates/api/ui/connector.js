@@ -4,6 +4,8 @@ import { button, code, confirmed, count, duration, el, errorText, section, state
 import { plot } from './plot.js';
 import { call, connectors, pathOf, stateOf } from './worker.js';
 
+const LETTERS_SHOWN = 50;
+
 export function connectorPage(name) {
   const path = pathOf(name);
   const [problem, unread, state, throughput, lag] = [errorText(), errorText(), el('span'), el('section', { id: 'throughput' }), el('section')];
@@ -48,11 +50,16 @@ export function connectorPage(name) {
     }
   })), { ariaLabel: `Rewind ${Object.values(key).join('/')}` });
 
-  const showLetters = button('Show the latest', attempt(async () => {
-    const found = await call('GET', `/offtake${path}/dead-letters`);
+  let oldest;
+  async function showPage(query) {
+    const found = await call('GET', `/offtake${path}/dead-letters?limit=${LETTERS_SHOWN}${query}`);
     letters.show(found.map((letter) => [time(letter.kept_at), code(letter.position), letter.reason, code(letter.payload)]));
     letters.hidden = false;
-  }));
+    showOlder.disabled = found.length < LETTERS_SHOWN;
+    oldest = found.at(-1)?.cursor;
+  }
+  const showLetters = button('Show the latest', attempt(() => showPage('')));
+  const showOlder = Object.assign(button('Older', attempt(() => showPage(`&before=${oldest}`))), { disabled: true });
 
   function partitionRows(lags) {
     const labelOf = (row) => (row.key ? Object.values(row.key).join('/') : `task ${row.task_id}`);
@@ -105,7 +112,7 @@ export function connectorPage(name) {
     section('Tasks', tasks),
     section('Partitions', unread, partitions),
     section('Recent errors', errors),
-    section('Dead letters', showLetters, letters),
+    section('Dead letters', showLetters, ' ', showOlder, letters),
     section('Config', config),
   ];
   return { parts, refresh };

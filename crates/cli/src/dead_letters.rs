@@ -8,7 +8,7 @@ use offtake_core::config::Config;
 use offtake_core::{OffsetStore, Offsets};
 use offtake_kafka::TopicStores;
 use offtake_runtime::ConnectorPlan;
-use offtake_runtime::dead_letters::{self, Letter, REPLAY_SUFFIX};
+use offtake_runtime::dead_letters::{self, Page, Pending, Queue, REPLAY_SUFFIX};
 use offtake_runtime::state::{self, OffsetFile, StateDir};
 
 use crate::exit::{ExitError, Outcome, print, tell};
@@ -38,6 +38,12 @@ enum Action {
         /// Print each letter whole, as a line of JSON with its payload in base64
         #[arg(long)]
         json: bool,
+        /// List at most so many, oldest first
+        #[arg(long, value_name = "N")]
+        limit: Option<usize>,
+        /// Leave out the first so many
+        #[arg(long, value_name = "N", default_value_t = 0)]
+        offset: usize,
     },
     /// Deliver them again, as the connector's file now says
     #[command(after_help = "Example:\n  offtake dead-letters replay worker.properties orders.json")]
@@ -63,17 +69,17 @@ pub async fn run(args: Args, state_dir: &Path) -> Outcome {
     let queue = plan
         .bad_records
         .queue()
-        .map_err(|cause| ExitError::Usage(format!("{} {cause}", plan.name)))?;
-    let letters = queue.read().await?;
+        .map_err(|cause| ExitError::Usage(format!("{} {cause}", plan.name)))?
+        .clone();
     let folder = state_dir.join(REPLAY_FOLDER);
     match args.action {
-        Action::List { all, json, .. } => {
+        Action::List { all, json, limit, offset, .. } => {
             let store = progress_store(&plan, &planner.worker, state::read_offsets(&folder)?)?;
             let name = format!("{}{REPLAY_SUFFIX}", plan.name);
             let replayed = if all { Offsets::new() } else { load_in_time(&*store, &name).await? };
-            list(dead_letters::pending(letters, &plan.name, &replayed), json)
+            list(queue.pending(&replayed, Page { offset, limit }), json).await
         }
-        Action::Replay { .. } => replay(plan, letters, &planner.worker, &folder).await,
+        Action::Replay { .. } => replay(plan, queue, &planner.worker, &folder).await,
     }
 }
 
@@ -91,12 +97,15 @@ async fn load_in_time(store: &dyn OffsetStore, name: &str) -> Outcome<Offsets> {
     Ok(tokio::time::timeout(Duration::from_secs(60), store.load(name)).await.map_err(late)??)
 }
 
-fn list(letters: Vec<Letter>, as_json: bool) -> Outcome {
+async fn list(mut letters: Pending, as_json: bool) -> Outcome {
     if as_json {
-        return Ok(letters.iter().try_for_each(|letter| print(letter.to_json()))?);
+        while let Some(letter) = letters.next_letter().await? {
+            print(letter.to_json())?;
+        }
+        return Ok(());
     }
     let mut rows = Vec::new();
-    for letter in letters {
+    while let Some(letter) = letters.next_letter().await? {
         let kept_at = chrono::DateTime::from_timestamp_millis(letter.kept_at).unwrap_or_default();
         rows.push(vec![
             kept_at.to_rfc3339_opts(chrono::SecondsFormat::Secs, true),
@@ -110,16 +119,11 @@ fn list(letters: Vec<Letter>, as_json: bool) -> Outcome {
     Ok(print(table::render(&["KEPT", "PARTITION", "POSITION", "PART", "BYTES", "REASON"], rows))?)
 }
 
-async fn replay(
-    plan: ConnectorPlan,
-    letters: Vec<Letter>,
-    worker: &Config,
-    folder: &Path,
-) -> Outcome {
+async fn replay(plan: ConnectorPlan, queue: Queue, worker: &Config, folder: &Path) -> Outcome {
     let stop = stop_requested()?;
     let state = StateDir::claim(folder)?;
     let store = progress_store(&plan, worker, state.open_offsets(&Config::default())?)?;
-    let records = dead_letters::replay(plan, letters, store, worker, stop).await?;
+    let records = dead_letters::replay(plan, queue, store, worker, stop).await?;
     tell(format!("replayed {records} records"));
     Ok(())
 }

@@ -32,6 +32,33 @@ pub struct Rejected<'a> {
 pub trait DeadLetters: Send + Sync {
     /// Returns once the records cannot be lost.
     async fn keep(&self, rejected: &Rejected<'_>) -> Result<()>;
+
+    /// As `keep` for each in turn, but free to wait only once.
+    async fn keep_all(&self, all: &[Rejected<'_>]) -> Result<()> {
+        for rejected in all {
+            self.keep(rejected).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Bad records that may be skipped, and whose dead letters are still to be kept. No offset may pass
+/// one of them, and none may be acknowledged, until `BadRecords::keep` has succeeded.
+#[derive(Default)]
+pub struct Unkept(Vec<Held>);
+
+struct Held {
+    partition: Partition,
+    records: Vec<Record>,
+    cause: String,
+    is_packed: bool,
+}
+
+impl Held {
+    fn rejected(&self) -> Rejected<'_> {
+        let Self { partition, records, cause, is_packed } = self;
+        Rejected { partition, records, cause, is_packed: *is_packed }
+    }
 }
 
 /// Decides what becomes of a record that cannot be encoded or that a destination refuses.
@@ -91,25 +118,70 @@ impl BadRecords {
     }
 
     pub async fn reject(&self, rejected: Rejected<'_>) -> Result<()> {
-        let Rejected { partition, records: records @ [first, ..], cause, .. } = rejected else {
+        let mut unkept = Unkept::default();
+        self.reject_later(rejected, &mut unkept)?;
+        self.keep(&mut unkept).await
+    }
+
+    /// As `skip_all`, but `Ok` holds only once `keep` has taken `unkept`. So many records share one
+    /// wait for the disk or the broker. Call `keep` after an `Err` too, for those before this one.
+    pub fn skip_later(
+        &self,
+        partition: &Partition,
+        records: &[Record],
+        cause: impl Display,
+        unkept: &mut Unkept,
+    ) -> Result<()> {
+        let cause = cause.to_string();
+        self.reject_later(Rejected { partition, records, cause: &cause, is_packed: false }, unkept)
+    }
+
+    /// Is to `reject` what `skip_later` is to `skip_all`.
+    pub fn reject_later(&self, rejected: Rejected<'_>, unkept: &mut Unkept) -> Result<()> {
+        let Rejected { partition, records: records @ [first, ..], cause, is_packed } = rejected
+        else {
             return Ok(());
         };
-        let report = format!("{REPORT}{partition} at {}: {cause}", first.position);
         if !self.tolerated && !self.named.contains(&record_name(partition, first)) {
             let way_out = "Nothing is committed past it; correct the config, or set errors.tolerance=all to skip it";
+            let report = report(&rejected);
             return Err(Error::new(ErrorKind::BadRecord, format!("{report}. {way_out}")));
         }
-        if let Some(dead_letters) = &self.dead_letters {
-            dead_letters.keep(&rejected).await.map_err(|error| {
-                Error::new(
-                    error.kind,
-                    format!("cannot keep a dead letter: {error} (for a {report})"),
-                )
-            })?;
+        if self.dead_letters.is_none() {
+            self.count(&rejected);
+            return Ok(());
         }
-        self.monitor.skipped.add(records.len());
-        self.monitor.remember(format!("skipped a {report}"));
-        tracing::warn!(skipped = self.monitor.skipped.get(), "skipped a {report}");
+        let (partition, records, cause) = (partition.clone(), records.to_vec(), cause.to_owned());
+        unkept.0.push(Held { partition, records, cause, is_packed });
         Ok(())
     }
+
+    /// Empties `unkept`, and returns once its letters cannot be lost. After `Err` none of those
+    /// records is skipped, and the caller commits nothing from the first of them on.
+    pub async fn keep(&self, unkept: &mut Unkept) -> Result<()> {
+        let held = std::mem::take(&mut unkept.0);
+        let all: Vec<_> = held.iter().map(Held::rejected).collect();
+        let (Some(dead_letters), Some(first)) = (&self.dead_letters, all.first()) else {
+            return Ok(());
+        };
+        dead_letters.keep_all(&all).await.map_err(|error| {
+            let report = report(first);
+            Error::new(error.kind, format!("cannot keep a dead letter: {error} (for a {report})"))
+        })?;
+        all.iter().for_each(|rejected| self.count(rejected));
+        Ok(())
+    }
+
+    fn count(&self, rejected: &Rejected) {
+        let report = report(rejected);
+        self.monitor.skipped.add(rejected.records.len());
+        self.monitor.remember(format!("skipped a {report}"));
+        tracing::warn!(skipped = self.monitor.skipped.get(), "skipped a {report}");
+    }
+}
+
+/// `rejected` has at least one record.
+fn report(rejected: &Rejected) -> String {
+    let Rejected { partition, records, cause, .. } = rejected;
+    format!("{REPORT}{partition} at {}: {cause}", records[0].position)
 }

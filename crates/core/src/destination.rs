@@ -1,3 +1,4 @@
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -109,6 +110,18 @@ pub struct StoredMessage<'a> {
     pub value: &'a [u8],
 }
 
+/// Reads the dead letters' messages that a destination held when this was opened. It blocks.
+pub trait MessageReader: Send {
+    fn offsets(&self) -> Range<i64>;
+
+    /// Shows `visit` each message from `offset` on, in order, until it has seen enough.
+    fn read_from(
+        &mut self,
+        offset: i64,
+        visit: &mut dyn FnMut(StoredMessage) -> Result<ControlFlow<()>>,
+    ) -> Result<()>;
+}
+
 /// A checked destination config, shared by one connector's tasks on this worker.
 #[async_trait]
 pub trait DestinationPlan: Send + Sync {
@@ -145,7 +158,14 @@ pub trait DestinationPlan: Send + Sync {
     }
 
     /// Blocks until it has shown `visit` every dead letter's message that it holds, in order.
-    fn read_back(&self, _visit: &mut dyn FnMut(StoredMessage) -> Result<()>) -> Result<()> {
+    fn read_back(&self, visit: &mut dyn FnMut(StoredMessage) -> Result<()>) -> Result<()> {
+        let mut reader = self.open_reader()?;
+        let first = reader.offsets().start;
+        reader.read_from(first, &mut |message| visit(message).map(ControlFlow::Continue))
+    }
+
+    /// Blocks. For a caller that wants only some of what `read_back` shows.
+    fn open_reader(&self) -> Result<Box<dyn MessageReader>> {
         Err(Error::fatal("this destination cannot be read back"))
     }
 

@@ -11,7 +11,7 @@ use offtake_core::{
 };
 use offtake_database::Reply;
 use offtake_runtime::ConnectorPlan;
-use offtake_runtime::dead_letters::{self, Letter, REPLAY_SUFFIX, SKIP_RECORDS};
+use offtake_runtime::dead_letters::{self, Page, Queue, REPLAY_SUFFIX, SKIP_RECORDS};
 use offtake_sql::Value;
 
 use crate::pipeline::Pipeline;
@@ -120,23 +120,23 @@ impl SqlSession {
         Ok(())
     }
 
-    async fn dead_letters(&mut self, name: &str) -> Result<(ConnectorPlan, Vec<Letter>)> {
+    async fn dead_letters(&mut self, name: &str) -> Result<(ConnectorPlan, Queue)> {
         let plan = self.plan_of_loader(name, &self.get(name).await?.definition.config).await?;
         let queue = plan
             .bad_records
             .queue()
-            .map_err(|cause| Error::fatal(format!("pipeline {name} {cause}")))?;
-        let letters = queue.read().await?;
-        Ok((plan, letters))
+            .map_err(|cause| Error::fatal(format!("pipeline {name} {cause}")))?
+            .clone();
+        Ok((plan, queue))
     }
 
     /// Those that have not been replayed.
-    pub(crate) async fn show_dead_letters(&mut self, name: &str) -> Result<Reply> {
-        let (plan, letters) = self.dead_letters(name).await?;
+    pub(crate) async fn show_dead_letters(&mut self, name: &str, page: Page) -> Result<Reply> {
+        let (_, queue) = self.dead_letters(name).await?;
         self.database().await?.prepare_ledger().await?;
         let replayed = self.ledger(&format!("{name}{REPLAY_SUFFIX}")).await?.offsets().await?;
-        let mut rows = Vec::new();
-        for letter in dead_letters::pending(letters, &plan.name, &replayed) {
+        let (mut letters, mut rows) = (queue.pending(&replayed, page), Vec::new());
+        while let Some(letter) = letters.next_letter().await? {
             let kept_at = DateTime::from_timestamp_millis(letter.kept_at).unwrap_or_default();
             let record = letter.record();
             rows.push([
@@ -152,19 +152,14 @@ impl SqlSession {
     }
 
     pub(crate) async fn replay_dead_letters(&mut self, name: &str) -> Result<()> {
-        let (plan, letters) = self.dead_letters(name).await?;
+        let (plan, queue) = self.dead_letters(name).await?;
         let store = plan
             .destination
             .own_store()
             .ok_or_else(|| Error::fatal(format!("{name} loads no table")))?;
-        let records = dead_letters::replay(
-            plan,
-            letters,
-            store,
-            &self.planner.worker,
-            std::future::pending(),
-        )
-        .await?;
+        let records =
+            dead_letters::replay(plan, queue, store, &self.planner.worker, std::future::pending())
+                .await?;
         self.observer.notice(&format!("replayed {records} records"));
         Ok(())
     }

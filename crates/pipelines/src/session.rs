@@ -7,6 +7,7 @@ use offtake_core::config::{Config, Kind, Problems, Severity};
 use offtake_core::{Error, Framing, Result, Resumption, Seek, blocking};
 use offtake_database::view::Outbox;
 use offtake_database::{Binding, Database, Reply};
+use offtake_runtime::dead_letters::Page;
 use offtake_runtime::{ConnectorPlan, Origin, Planner};
 use offtake_sql::{
     Alteration, Definition, Mapping, OnDuplicate, OnExisting, Statement, Which, keys,
@@ -74,7 +75,9 @@ impl SqlSession {
             Statement::Show => return self.show_all().await,
             Statement::ShowCreate(name) => return self.show_create(&name).await,
             Statement::ShowBadRecord(name) => return self.show_bad_record(&name).await,
-            Statement::ShowDeadLetters(name) => return self.show_dead_letters(&name).await,
+            Statement::ShowDeadLetters { name, limit, offset } => {
+                return self.show_dead_letters(&name, Page { offset, limit }).await;
+            }
             Statement::ReplayDeadLetters(name) => self.replay_dead_letters(&name).await?,
             Statement::Use(name) => self.use_database(&name).await?,
             Statement::NoEffect => {}

@@ -9,7 +9,9 @@ mod stretch;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use offtake_core::{Ack, BadRecords, Batch, Budget, EncodedBatch, Error, Permit, Record, Result};
+use offtake_core::{
+    Ack, BadRecords, Batch, Budget, EncodedBatch, Error, Permit, Record, Result, Unkept,
+};
 use offtake_format::Encoder;
 
 use self::shared_ack::SharedAck;
@@ -97,11 +99,15 @@ impl<'a> Encoding<'a> {
     /// Fails with the index of the first record that may not be skipped.
     async fn skip_rejected(&self, draft: &mut Draft) -> Result<(), (usize, Error)> {
         let EncodedBatch { partition, records, .. } = &draft.batch;
-        for (unit, cause) in draft.rejected.drain(..) {
-            let skipping = self.bad_records.skip_all(partition, &records[unit.clone()], cause);
-            skipping.await.map_err(|error| (unit.start, error))?;
-        }
-        Ok(())
+        let first = draft.rejected.first().map_or(0, |(unit, _)| unit.start);
+        let mut unkept = Unkept::default();
+        let allowed = draft.rejected.drain(..).try_for_each(|(unit, cause)| {
+            let skipped =
+                self.bad_records.skip_later(partition, &records[unit.clone()], cause, &mut unkept);
+            skipped.map_err(|error| (unit.start, error))
+        });
+        self.bad_records.keep(&mut unkept).await.map_err(|error| (first, error))?;
+        allowed
     }
 
     fn fail_at(

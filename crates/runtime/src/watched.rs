@@ -45,6 +45,10 @@ impl DestinationPlan for WatchedPlan {
         self.0.read_back(visit)
     }
 
+    fn open_reader(&self) -> Result<Box<dyn offtake_core::MessageReader>> {
+        self.0.open_reader()
+    }
+
     fn reorders(&self) -> Option<(&'static str, &'static str)> {
         self.0.reorders()
     }

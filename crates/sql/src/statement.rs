@@ -34,7 +34,11 @@ pub enum Statement {
     ShowCreate(String),
     /// The record at which a pipeline stopped.
     ShowBadRecord(String),
-    ShowDeadLetters(String),
+    ShowDeadLetters {
+        name: String,
+        limit: Option<usize>,
+        offset: usize,
+    },
     ReplayDeadLetters(String),
     Use(String),
     Alter {
@@ -205,7 +209,10 @@ fn pipeline_statement(cursor: &mut Cursor, database: Dialect) -> Parsed<Statemen
     } else if cursor.eat("SHOW BAD RECORD") {
         Statement::ShowBadRecord(for_pipeline(cursor)?)
     } else if cursor.eat("SHOW DEAD LETTERS") {
-        Statement::ShowDeadLetters(for_pipeline(cursor)?)
+        let name = for_pipeline(cursor)?;
+        let limit = cursor.eat("LIMIT").then(|| cursor.count()).transpose()?;
+        let offset = if cursor.eat("OFFSET") { cursor.count()? } else { 0 };
+        Statement::ShowDeadLetters { name, limit, offset }
     } else if cursor.eat("REPLAY DEAD LETTERS") {
         Statement::ReplayDeadLetters(for_pipeline(cursor)?)
     } else {

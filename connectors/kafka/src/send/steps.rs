@@ -98,6 +98,10 @@ impl Steps {
         }
     }
 
+    pub fn is_oldest_settled(&self) -> bool {
+        self.open.front().is_some_and(|oldest| oldest.unsettled == 0)
+    }
+
     /// Closes the oldest step, if Kafka has answered for all of it.
     pub fn take_settled(&mut self) -> Option<Result<(), PartialFailure>> {
         self.open.pop_front_if(|oldest| oldest.unsettled == 0)?;

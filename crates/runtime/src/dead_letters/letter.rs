@@ -1,13 +1,12 @@
 //! A skipped record, with all that it takes to deliver it again.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader, ErrorKind};
-use std::path::Path;
+use std::hash::Hash;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 use offtake_core::{Error, Fields, Header, Partition, Position, Record, Rejected, Result};
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::Xxh3Default;
 
 use super::Queue;
 
@@ -47,7 +46,7 @@ pub struct Origin {
     pub position: StoredPosition,
     pub part: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    replay: Option<String>,
+    pub(super) replay: Option<String>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -121,6 +120,13 @@ impl Letter {
         serde_json::to_vec(self).expect("a letter has only text keys")
     }
 
+    /// Equal for two letters of one record.
+    pub(super) fn fingerprint(&self) -> u128 {
+        let mut hasher = Xxh3Default::new();
+        (&self.origin, &self.payload).hash(&mut hasher);
+        hasher.digest128()
+    }
+
     pub fn partition(&self) -> Result<Partition> {
         let damaged = |_| Error::fatal(format!("dead letter {} has a damaged slot", self.id));
         Ok(Partition {
@@ -148,35 +154,6 @@ impl Letter {
             ..Record::new(self.payload.clone(), position)
         }
     }
-}
-
-/// The letters in a file, which a worker may be writing.
-pub fn read_file(path: &Path) -> Result<Vec<Letter>> {
-    let unreadable = |error| Error::fatal(format!("cannot read {}: {error}", path.display()));
-    let mut file = match File::open(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-        opened => BufReader::new(opened.map_err(unreadable)?),
-    };
-    let (mut letters, mut line) = (Vec::new(), Vec::new());
-    for number in 1.. {
-        line.clear();
-        if file.read_until(b'\n', &mut line).map_err(unreadable)? == 0 {
-            break;
-        }
-        let json = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
-        match Letter::parse(json) {
-            Ok(letter) => letters.push(letter),
-            // A write that has not finished has let no offset pass.
-            Err(_) if json.is_empty() || !line.ends_with(b"\n") => {}
-            Err(fault) => {
-                return Err(Error::fatal(format!(
-                    "line {number} of {} {fault}; correct or remove that line",
-                    path.display()
-                )));
-            }
-        }
-    }
-    Ok(letters)
 }
 
 mod as_base64 {

@@ -1,7 +1,9 @@
 //! Keeps the records that are skipped, and delivers them again.
 
 mod letter;
+mod listing;
 mod pieces;
+mod reader;
 mod replay;
 mod writer;
 
@@ -9,10 +11,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use offtake_core::config::{Config, EXACTLY_ONCE, Key, NAME, Problems, TOPIC};
-use offtake_core::{BadRecords, DestinationPlan, DestinationPlugin, Result, TaskMetrics, blocking};
+use offtake_core::{BadRecords, DestinationPlan, DestinationPlugin, TaskMetrics};
 
-pub use self::letter::{Letter, read_file};
-pub use self::replay::{REPLAY_SUFFIX, pending, replay};
+pub use self::letter::Letter;
+pub use self::listing::{Page, Pending};
+pub use self::reader::read_file;
+pub use self::replay::{REPLAY_SUFFIX, replay};
 use self::writer::DeadLetterWriter;
 use crate::keys;
 
@@ -113,16 +117,6 @@ impl Policy {
 }
 
 impl Queue {
-    /// Every connector's letters in this place.
-    pub async fn read(&self) -> Result<Vec<Letter>> {
-        let Self { place, destination, .. } = self.clone();
-        blocking(move || match place {
-            Location::File(path) => read_file(&path),
-            Location::Topic(topic) => pieces::read(&*destination, &topic),
-        })
-        .await
-    }
-
     /// Letters are written by the ordinary file and Kafka destinations.
     fn plan(
         destinations: &[DestinationPlugin],

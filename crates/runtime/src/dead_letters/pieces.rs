@@ -2,11 +2,14 @@
 //! one of the ways to become a dead letter.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::ControlFlow::{Break, Continue};
+use std::ops::Range;
 
 use bytes::Bytes;
-use offtake_core::{DestinationPlan, Error, Message, Messages, Result, StoredMessage};
+use offtake_core::{Error, Message, MessageReader, Messages, Result, StoredMessage};
 
 use super::Letter;
+use super::reader::Visit;
 
 /// The letter without its payload, on the first piece.
 const LETTER: &str = "offtake.letter";
@@ -41,49 +44,74 @@ pub fn write(letter: &Letter, piece_size: usize, out: &mut Messages) {
     }
 }
 
-/// Blocks until it has read the topic to its end.
-pub fn read(destination: &dyn DestinationPlan, topic: &str) -> Result<Vec<Letter>> {
+/// Shows `visit` the letters whose first piece is at one of `offsets`, each as its last piece comes.
+pub fn read(
+    reader: &mut dyn MessageReader,
+    topic: &str,
+    offsets: Range<u64>,
+    visit: &mut Visit,
+) -> Result<()> {
     let mut assembler = Assembler::default();
-    destination.read_back(&mut |message| {
-        assembler.add(&message).map_err(|fault| {
-            Error::fatal(format!("the letter at offset {} of {topic} {fault}", message.offset))
-        })
-    })?;
-    Ok(assembler.letters)
+    reader.read_from(offsets.start as i64, &mut |message| {
+        let offset = message.offset as u64;
+        let finished = assembler.add(&message, offset < offsets.end).map_err(|fault| {
+            Error::fatal(format!("the letter at offset {offset} of {topic} {fault}"))
+        })?;
+        if let Some((first, letter)) = finished
+            && visit(first, letter)?.is_break()
+        {
+            return Ok(Break(()));
+        }
+        let is_done = offset + 1 >= offsets.end && assembler.unfinished.is_empty();
+        Ok(if is_done { Break(()) } else { Continue(()) })
+    })
 }
 
 /// Puts letters together again. One that lacks a piece was not finished, and let no offset pass.
 #[derive(Default)]
 struct Assembler {
-    unfinished: HashMap<String, (Option<Letter>, Pieces)>,
-    letters: Vec<Letter>,
+    unfinished: HashMap<String, Unfinished>,
 }
 
-/// Parts of a payload, by number.
-type Pieces = BTreeMap<usize, Vec<u8>>;
+struct Unfinished {
+    /// That of its first piece.
+    offset: u64,
+    letter: Letter,
+    /// Parts of the payload, by number.
+    pieces: BTreeMap<usize, Vec<u8>>,
+}
 
 impl Assembler {
-    /// Takes the topic's messages in order. Those of other writers are passed over.
-    fn add(&mut self, message: &StoredMessage) -> Result<(), String> {
+    /// Takes the topic's messages in order. It passes over those of other writers, and the rest of
+    /// a letter whose first piece it has not taken.
+    fn add(
+        &mut self,
+        message: &StoredMessage,
+        may_begin: bool,
+    ) -> Result<Option<(u64, Letter)>, String> {
         let header = |wanted| {
             message.headers.iter().find(|(name, _)| *name == wanted).map(|(_, value)| *value)
         };
         let Some(label) = header(PIECE) else {
-            return Ok(());
+            return Ok(None);
         };
         let (id, number, count) = read_label(label).ok_or("is damaged")?;
-        let (letter, pieces) = self.unfinished.entry(id.to_owned()).or_default();
-        if let Some(json) = header(LETTER) {
-            *letter = Some(Letter::parse(json)?);
+        if let Some(json) = header(LETTER).filter(|_| may_begin) {
+            let (offset, letter) = (message.offset as u64, Letter::parse(json)?);
+            let begun = Unfinished { offset, letter, pieces: BTreeMap::new() };
+            self.unfinished.entry(id.to_owned()).or_insert(begun);
         }
+        let Some(Unfinished { pieces, .. }) = self.unfinished.get_mut(id) else {
+            return Ok(None);
+        };
         pieces.insert(number, message.value.to_vec());
-        if pieces.len() == count
-            && let Some((Some(mut letter), pieces)) = self.unfinished.remove(id)
-        {
-            letter.payload = Bytes::from(pieces.into_values().collect::<Vec<_>>().concat());
-            self.letters.push(letter);
+        if pieces.len() < count {
+            return Ok(None);
         }
-        Ok(())
+        Ok(self.unfinished.remove(id).map(|Unfinished { offset, mut letter, pieces }| {
+            letter.payload = Bytes::from(pieces.into_values().collect::<Vec<_>>().concat());
+            (offset, letter)
+        }))
     }
 }
 

@@ -1,6 +1,5 @@
 //! Dead letters as a source, so that the ordinary task loop delivers them again.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,43 +7,29 @@ use async_trait::async_trait;
 use offtake_core::config::Config;
 use offtake_core::shape::Shape;
 use offtake_core::{
-    Batch, BatchSender, Checkpoint, Error, Fields, OffsetStore, Offsets, Record, Rejected, Result,
+    Batch, BatchSender, Checkpoint, Error, Fields, OffsetStore, Record, Rejected, Result,
     Resumption, Source, SourceContext, SourcePlan,
 };
 
-use super::letter::{Letter, new_id};
+use super::letter::new_id;
+use super::listing::MARK;
+use super::{Page, Pending, Queue};
 use crate::{ConnectorPlan, Task, TaskOptions};
 
 /// A replay runs under the connector's name with this added, so that it has offsets of its own and
 /// fences no running task.
 pub const REPLAY_SUFFIX: &str = ".replay";
-/// The note that holds the id of the letter that a checkpoint was committed with.
-const MARK: &str = "letter";
 
-/// The letters of `connector` that come after the last one replayed, as `offsets` tell, each once.
-/// If that one is gone, as from a rotated file, all that are left are newer.
-pub fn pending(mut letters: Vec<Letter>, connector: &str, offsets: &Offsets) -> Vec<Letter> {
-    letters.retain(|letter| letter.connector == connector);
-    let marks = offsets.values().filter_map(|stored| stored.checkpoint.notes.get(MARK)?.as_str());
-    let marks: HashSet<_> = marks.collect();
-    let replayed = letters.iter().rposition(|letter| marks.contains(&*letter.id));
-    let mut seen = HashSet::new();
-    let is_pending = |(index, letter): &(usize, Letter)| {
-        seen.insert((letter.origin.clone(), letter.payload.clone())) && Some(*index) > replayed
-    };
-    letters.into_iter().enumerate().filter(is_pending).map(|(_, letter)| letter).collect()
-}
-
-/// Delivers those of `letters` that are pending, until `stop`, and returns how many records that was.
+/// Delivers the letters of `queue` that are pending, until `stop`, and returns how many records that was.
 pub async fn replay(
     plan: ConnectorPlan,
-    letters: Vec<Letter>,
+    queue: Queue,
     store: Arc<dyn OffsetStore>,
     worker: &Config,
     stop: impl Future<Output = ()>,
 ) -> Result<u64> {
     let options = TaskOptions { until_idle: Some(Duration::ZERO), ..TaskOptions::new(worker) };
-    let task = Task::spawn(Arc::new(replay_plan(plan, letters)), 0, store, options);
+    let task = Task::spawn(Arc::new(replay_plan(plan, queue)), 0, store, options);
     tokio::select! {
         outcome = task.ended() => outcome?,
         () = stop => task.stop().await?,
@@ -57,21 +42,19 @@ pub async fn replay(
     }
 }
 
-/// `plan`, reading `letters` instead of its source.
-fn replay_plan(mut plan: ConnectorPlan, letters: Vec<Letter>) -> ConnectorPlan {
-    plan.source = Arc::new(Replay { of: plan.source, connector: plan.name.clone(), letters });
+/// `plan`, reading the letters of `queue` instead of its source.
+fn replay_plan(mut plan: ConnectorPlan, mut queue: Queue) -> ConnectorPlan {
+    queue.replay = Some(new_id());
+    plan.bad_records.queue = Some(queue.clone());
+    plan.source = Arc::new(Replay { of: plan.source, queue });
     plan.name = format!("{}{REPLAY_SUFFIX}", plan.name).into();
     plan.task_count = 1;
-    if let Some(queue) = &mut plan.bad_records.queue {
-        queue.replay = Some(new_id());
-    }
     plan
 }
 
 struct Replay {
     of: Arc<dyn SourcePlan>,
-    connector: Arc<str>,
-    letters: Vec<Letter>,
+    queue: Queue,
 }
 
 #[async_trait]
@@ -89,21 +72,21 @@ impl SourcePlan for Replay {
     }
 
     async fn open(&self, context: SourceContext) -> Result<Box<dyn Source>> {
-        let letters = pending(self.letters.clone(), &self.connector, &context.offsets);
+        let letters = self.queue.pending(&context.offsets, Page::default());
         Ok(Box::new(Letters { of: self.of.clone(), letters, context }))
     }
 }
 
 struct Letters {
     of: Arc<dyn SourcePlan>,
-    letters: Vec<Letter>,
+    letters: Pending,
     context: SourceContext,
 }
 
 #[async_trait]
 impl Source for Letters {
     async fn read(&mut self, sender: BatchSender) -> Result<()> {
-        for letter in &self.letters {
+        while let Some(letter) = self.letters.next_letter().await? {
             let (partition, record) = (letter.partition()?, letter.record());
             let checkpoint = Checkpoint {
                 offset: Some(partition.offset_after(&record.position)),

@@ -7,12 +7,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use offtake_core::{Result, TaskContext};
+use offtake_core::{Result, TaskContext, Unkept};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 
 use super::batching::Batching;
-use super::lane::LaneId;
+use super::lane::{LaneId, MessageId};
 use super::producer::{DeliveryReport, Producer, ProducerBatch};
 use super::steps::Steps;
 use super::topics::Topics;
@@ -42,6 +42,8 @@ pub struct Writer {
     /// The lanes that hold messages.
     busy: BTreeSet<LaneId>,
     in_flight: usize,
+    /// The skipped records whose dead letters are not safe yet, and the earliest of their messages.
+    unkept: Option<(MessageId, Unkept)>,
     reports: (UnboundedSender<DeliveryReport>, UnboundedReceiver<DeliveryReport>),
     health_check: Interval,
 }
@@ -76,6 +78,7 @@ impl WriterPlan {
             topics: Topics::default(),
             busy: BTreeSet::new(),
             in_flight: 0,
+            unkept: None,
             reports: unbounded_channel(),
             health_check,
         })

@@ -55,6 +55,7 @@ impl Writer {
     async fn queue(&mut self, number: u64) {
         let step = self.steps.get(number).step.clone();
         self.inspect(number, &step).await;
+        self.keep_letters().await;
         let now = Instant::now();
         for (encoded, index) in step.parcels.iter().zip(0..) {
             for (message, place) in encoded.messages.list.iter().zip(places(number, index)) {
@@ -100,7 +101,7 @@ impl Writer {
                     return;
                 }
                 if wire_size(encoded, message) > self.batching.message_limit {
-                    self.reject(place, Code::MessageSizeTooLarge, Extent::Unit).await;
+                    self.reject(place, Code::MessageSizeTooLarge, Extent::Unit);
                 } else if let Some(partition) = chosen_partition(message)
                     && let Err(error) = self.require_partition(message, partition).await
                 {

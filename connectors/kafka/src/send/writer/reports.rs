@@ -1,6 +1,6 @@
 //! Acts on a broker's answer to a batch. A record is bad only if it was refused alone.
 
-use offtake_core::{Error, Message, Result};
+use offtake_core::{Error, Message, Result, Unkept};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::Writer;
@@ -26,15 +26,19 @@ impl Writer {
                 self.steps.settle(self.topics[id].finish_batch());
                 self.producer.note_contact();
             }
-            Some(code) => self.absorb_refusal(report, code).await?,
+            Some(code) => self.absorb_refusal(report, code)?,
         }
         if self.topics[id].is_empty() {
             self.busy.remove(&id);
         }
+        // In a transaction a refusal has every step queued again, and the letters are kept then.
+        if !self.is_transactional && self.steps.is_oldest_settled() {
+            self.keep_letters().await;
+        }
         Ok(())
     }
 
-    async fn absorb_refusal(&mut self, report: DeliveryReport, code: Code) -> Result<()> {
+    fn absorb_refusal(&mut self, report: DeliveryReport, code: Code) -> Result<()> {
         let (id, name) = (report.lane, self.topic_of(&report));
         let (length, refusal) = (self.topics[id].batch().len(), Refusal::of(code));
         let blames_batch = refusal.blames_batch() && report.failures.len() == length;
@@ -59,9 +63,9 @@ impl Writer {
             } else if !blames_batch {
                 self.halt(places[0], error());
             } else if self.is_transactional {
-                self.reject(places[0], code, Extent::Unit).await;
+                self.reject(places[0], code, Extent::Unit);
             } else {
-                self.reject(places[0], code, Extent::Record).await;
+                self.reject(places[0], code, Extent::Record);
             }
             self.steps.settle(places.into_iter());
         }
@@ -70,7 +74,7 @@ impl Writer {
     }
 
     /// Applies the rule for bad records to a message that Kafka will not take.
-    pub(super) async fn reject(&mut self, place: MessageId, code: Code, extent: Extent) {
+    pub(super) fn reject(&mut self, place: MessageId, code: Code, extent: Extent) {
         let (encoded, message) = self.steps.message(place);
         if self.steps.is_past_halt(place) || self.is_skipped(place, message) {
             return;
@@ -81,12 +85,23 @@ impl Writer {
         };
         let cause = refusal::explain(message.topic.as_ref().unwrap_or(&self.topic), code);
         let rejected = &encoded.records[records.clone()];
-        match self.task.bad_records.skip_all(&encoded.partition, rejected, cause).await {
+        let (earliest, unkept) = self.unkept.get_or_insert_with(|| (place, Unkept::default()));
+        *earliest = place.min(*earliest);
+        match self.task.bad_records.skip_later(&encoded.partition, rejected, cause, unkept) {
             Ok(()) => {
                 let skipped = records.map(|record| (place.parcel as usize, record));
                 self.steps.get_mut(place.step).skipped.extend(skipped);
             }
             Err(error) => self.halt(place, error),
+        }
+    }
+
+    /// Must come between `reject` and the step's receipt or commit.
+    pub(super) async fn keep_letters(&mut self) {
+        if let Some((earliest, mut unkept)) = self.unkept.take()
+            && let Err(error) = self.task.bad_records.keep(&mut unkept).await
+        {
+            self.halt(earliest, error);
         }
     }
 

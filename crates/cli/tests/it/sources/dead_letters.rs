@@ -73,7 +73,9 @@ async fn nothing_passes_a_record_whose_letter_cannot_be_kept() {
     let stream = Stream::local(1).await;
     let good = stream.put("k", &orders::payload(0)).await;
     stream.put("k", b"not JSON").await;
-    let full_disk = to_file(json!({"errors.deadletterqueue.file": "/dev/full"}));
+    let full_disk = to_file(
+        json!({"errors.deadletterqueue.file": "/dev/full", "errors.retry.access.timeout.ms": 0}),
+    );
     let sandbox = printing(&stream, full_disk.clone());
     sandbox.catch_up(ALONE).await.failure(1, &["cannot keep a dead letter", "No space left"]);
     assert_eq!(sandbox.offsets().await[0]["value"], json!({"sequenceNumber": good}));

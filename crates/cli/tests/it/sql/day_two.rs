@@ -33,6 +33,8 @@ async fn the_record_that_stopped_a_pipeline_is_shown_skipped_alone_and_replayed(
     bench.run(&skip).await.success();
     assert_eq!(bench.query("SELECT id FROM t ORDER BY id").await, ["1", "3", "5"]);
     assert_eq!(payloads("SHOW DEAD LETTERS FOR PIPELINE t").await, [r#"{"id": -2}"#, "{oops"]);
+    assert_eq!(payloads("SHOW DEAD LETTERS FOR PIPELINE t LIMIT 1").await, [r#"{"id": -2}"#]);
+    assert_eq!(payloads("SHOW DEAD LETTERS FOR PIPELINE t LIMIT 5 OFFSET 1").await, ["{oops"]);
 
     let mend = format!(
         "CREATE OR REPLACE PIPELINE t {source} SKIP ALL ERRORS (@id <- id) SET id = ABS(@id)"

@@ -1,1 +1,0 @@
-//! Cost follows the live work, not what has gone before.
