@@ -8,35 +8,37 @@ use serde_json::json;
 use super::{Cloud, assert_printed_once};
 use crate::ALONE;
 
-/// A task's connections, in the order in which it makes them.
-const STREAM: usize = 0;
-const ACKNOWLEDGEMENTS: usize = 1;
-
-/// A worker that has delivered five orders, and one of whose connections has then fallen silent.
-async fn silenced(connection: usize) -> (Cloud, HttpProxy, Sandbox, Process) {
-    let (cloud, proxy) = (Cloud::start().await, HttpProxy::start().await);
+/// A worker that has delivered five orders through a proxy.
+async fn connected(cloud: &Cloud, proxy: &HttpProxy) -> (Sandbox, Process) {
     let sandbox = cloud.sandbox(short_lease(json!({}))).env("HTTPS_PROXY", &proxy.url);
     let mut worker = sandbox.start(ALONE);
     worker.until("a keepalive", async |_| cloud.fake.state().keepalives > 0).await;
     cloud.deliver(&mut worker, 0..5).await;
-    proxy.silence(connection);
-    (cloud, proxy, sandbox, worker)
+    (sandbox, worker)
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_silent_acknowledgement_connection_is_replaced_before_anything_repeats() {
-    let (cloud, proxy, _sandbox, mut worker) = silenced(ACKNOWLEDGEMENTS).await;
+    let (cloud, proxy) = (Cloud::start().await, HttpProxy::start().await);
+    let (_sandbox, mut worker) = connected(&cloud, &proxy).await;
+    // It is made after the stream's.
+    let newest = proxy.targets().len() - 1;
+    proxy.silence(newest);
     cloud.deliver(&mut worker, 5..105).await;
-    worker.until("the connection's end", async |_| !proxy.is_open(ACKNOWLEDGEMENTS)).await;
-    assert_printed_once(worker, 0..105).await;
+    worker.until("the connection's end", async |_| !proxy.is_open(newest)).await;
+    let log = assert_printed_once(worker, 0..105).await;
+    assert!(log.contains("acknowledging: cannot reach"), "{log}");
     assert_eq!(cloud.fake.state().redeliveries, 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_silent_stream_is_replaced_on_a_new_connection() {
-    let (cloud, proxy, _sandbox, mut worker) = silenced(STREAM).await;
-    worker.until("the connection's end", async |_| !proxy.is_open(STREAM)).await;
-    worker.until("a new stream", async |_| cloud.calls("StreamingPull") > 1).await;
+    let (cloud, proxy) = (Cloud::start().await, HttpProxy::start().await);
+    let (_sandbox, mut worker) = connected(&cloud, &proxy).await;
+    let oldest = (0..proxy.targets().len()).find(|number| proxy.is_open(*number)).unwrap();
+    proxy.silence(oldest);
+    worker.until_logged("the stream fell silent").await;
+    worker.until("the connection's end", async |_| !proxy.is_open(oldest)).await;
     cloud.deliver(&mut worker, 5..105).await;
     assert_printed_once(worker, 0..105).await;
 }
