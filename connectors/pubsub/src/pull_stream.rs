@@ -107,7 +107,11 @@ impl PullStream {
             biased;
             () = self.stop.cancelled() => None,
             status = self.receive(&mut replies, &opening, &mut has_replies) => Some(status),
-            status = self.watch(&requests, &opening, has_worked) => Some(status),
+            status = self.watch(&requests, &opening, has_worked) => {
+                // Unlike the service's own endings, a silence is to be reported.
+                has_replies = false;
+                Some(status)
+            }
         };
         *has_worked |= has_replies;
         if ending.is_none() {
