@@ -24,6 +24,7 @@ pub struct Reports {
 }
 
 pub fn incident(step: &Step, kind: &str, message: String) -> Incident {
+    let message = offtake_core::secrets::mask(&message).into_owned();
     Incident { seen_at: now(), batch_id: step.batch_id, kind: kind.into(), message }
 }
 

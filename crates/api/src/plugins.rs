@@ -4,14 +4,13 @@ use axum::Json;
 use axum::extract::Path;
 use offtake_core::SourcePlugin;
 use offtake_core::config::{self, Config, Key, Kind, Support};
+use offtake_core::secrets::{HIDDEN, holds_secret};
 use offtake_runtime::{Origin, Plugins, keys};
 use serde_json::{Value, json};
 
 use crate::connectors::{Parameters, values_of};
 use crate::reply::{ApiError, Body, Reply};
 use crate::{Ready, VERSION};
-
-const HIDDEN: &str = "[hidden]";
 
 pub async fn list(Ready(herder): Ready, parameters: Parameters) -> Json<Value> {
     let sources = herder
@@ -133,7 +132,7 @@ fn value(name: &str, value: Option<&str>, choices: &[&str], errors: Vec<String>)
 }
 
 fn shown<'a>(config: &'a Config, key: &Key) -> Option<&'a str> {
-    config.text(key).map(|text| if key.kind == Kind::Secret { HIDDEN } else { text })
+    config.text(key).map(|text| if holds_secret(&[key], key.name, text) { HIDDEN } else { text })
 }
 
 fn choices(key: &Key) -> &'static [&'static str] {

@@ -10,6 +10,7 @@ use axum::http::{StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use offtake_core::config::{Config, text};
+use offtake_core::secrets::mask;
 use offtake_runtime::herder::Refusal;
 use serde_json::{Value, json};
 
@@ -24,7 +25,7 @@ pub struct ApiError {
 
 impl ApiError {
     pub fn new(status: StatusCode, message: impl ToString) -> Self {
-        Self { status, message: message.to_string() }
+        Self { status, message: mask(&message.to_string()).into_owned() }
     }
 
     pub fn bad_request(message: impl ToString) -> Self {

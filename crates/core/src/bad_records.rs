@@ -151,7 +151,8 @@ impl BadRecords {
             self.count(&rejected);
             return Ok(());
         }
-        let (partition, records, cause) = (partition.clone(), records.to_vec(), cause.to_owned());
+        let (partition, records) = (partition.clone(), records.to_vec());
+        let cause = crate::secrets::mask(cause).into_owned();
         unkept.0.push(Held { partition, records, cause, is_packed });
         Ok(())
     }

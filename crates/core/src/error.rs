@@ -19,7 +19,7 @@ pub enum ErrorKind {
     Fatal,
 }
 
-/// The message names the cause and the way out, and holds no secret.
+/// The message names the cause and the way out, and holds no secret: `new` masks what a library echoes.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
@@ -29,7 +29,7 @@ pub struct Error {
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
-        let message = message.to_string();
+        let message = crate::secrets::mask(&message.to_string()).into_owned();
         Self { kind, message }
     }
 

@@ -23,6 +23,7 @@ mod metrics;
 mod offset;
 mod record;
 mod schemas;
+pub mod secrets;
 mod seek;
 pub mod shape;
 mod source;

@@ -3,6 +3,7 @@ use std::fmt::Display;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use crate::secrets::mask;
 use crate::{Backoff, Histogram, Result, lock};
 
 const ERRORS_KEPT: usize = 20;
@@ -70,7 +71,7 @@ impl TaskMetrics {
     /// Notes that `subject` is failing and being retried. A cause is logged once, not at each try.
     pub fn retrying(&self, subject: &str, cause: impl Display) {
         self.retries.add(1);
-        let cause = cause.to_string();
+        let cause = mask(&cause.to_string()).into_owned();
         let previous = lock(&self.retry_causes).insert(subject.to_owned(), cause.clone());
         if previous.as_ref() != Some(&cause) {
             tracing::warn!("{subject}: {cause}; retrying");
@@ -79,6 +80,7 @@ impl TaskMetrics {
     }
 
     pub fn remember(&self, error: String) {
+        let error = mask(&error).into_owned();
         let mut errors = lock(&self.errors);
         errors.push_back((crate::now_millis(), error));
         if errors.len() > ERRORS_KEPT {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use offtake_core::Result;
 use offtake_core::config::Config;
+use offtake_core::secrets::Secrets;
 use offtake_database::view::Outbox;
 use offtake_database::{Address, Database};
 
@@ -19,6 +20,7 @@ pub struct SessionDatabase {
     url: String,
     ca_file: Option<PathBuf>,
     state_dir: PathBuf,
+    _secrets: Secrets,
 }
 
 impl SessionDatabase {
@@ -38,6 +40,7 @@ impl SessionDatabase {
             address,
             ca_file: ca_file.map(|path| std::path::absolute(path).unwrap_or_else(|_| path.into())),
             state_dir: state_dir.into(),
+            _secrets: Secrets::within(url.unwrap_or_default()),
         })
     }
 

@@ -127,8 +127,8 @@ impl SqlSession {
             dialect => self.infer(&definition.config, dialect, false).await?,
         };
         definition.config.extend(config);
-        self.mark_secrets(&mut definition);
-        Ok(reply(["Statement"], [create_table, definition.statement()].map(|sql| [sql + ";"])))
+        let create_pipeline = self.masked_statement(definition);
+        Ok(reply(["Statement"], [create_table, create_pipeline].map(|sql| [sql + ";"])))
     }
 
     pub(crate) async fn create_inferred(

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use offtake_core::config::{Config, Kind, Problems, Severity};
+use offtake_core::secrets::{Secrets, holds_secret};
 use offtake_core::{Error, Framing, Result, Resumption, Seek, blocking};
 use offtake_database::view::Outbox;
 use offtake_database::{Binding, Database, Reply};
@@ -68,7 +69,11 @@ impl SqlSession {
         };
         let _lock = if rewrites_pipelines { self.host.lock().await? } else { None };
         match statement {
-            Statement::Other(sql) => return self.database().await?.run_typed(&sql).await,
+            Statement::Other(sql) => {
+                // It may be a misspelt statement of ours, and the database's error may quote it.
+                let _secrets = Secrets::within(&sql);
+                return self.database().await?.run_typed(&sql).await;
+            }
             Statement::Inspect(sql) => return self.inspect(&sql).await,
             Statement::Infer(definition) => return self.show_inference(definition).await,
             Statement::Test { name, limit } => return self.test(&name, limit).await,
@@ -159,12 +164,23 @@ impl SqlSession {
     }
 
     /// A secret is masked even if it was given in `CONFIG`.
-    pub(crate) fn mark_secrets(&self, definition: &mut Definition) {
+    fn mark_secrets(&self, definition: &mut Definition) {
         let keys = self.planner.plugins.sources.iter().flat_map(|plugin| plugin.keys);
         let secrets = keys.filter(|key| key.kind == Kind::Secret).flat_map(|key| key.names());
         definition
             .credentials
             .extend(secrets.filter(|name| definition.config.get(name).is_some()).map(Into::into));
+    }
+
+    /// The statement that creates it. Whatever setting has a secret in it is shown among the credentials.
+    pub(crate) fn masked_statement(&self, mut definition: Definition) -> String {
+        let keys: Vec<_> = self.planner.plugins.connector_keys().collect();
+        for (name, value) in definition.config.values() {
+            if holds_secret(&keys, name, value) {
+                definition.credentials.insert(name.clone());
+            }
+        }
+        definition.statement()
     }
 
     pub(crate) async fn get(&self, name: &str) -> Result<Pipeline> {
@@ -339,7 +355,10 @@ impl SqlSession {
         if Outbox::of(&definition.config).is_some() {
             return Err(Error::fatal(format!("{name} publishes a view, and CREATE VIEW made it")));
         }
-        Ok(reply(["Pipeline", "Create Pipeline"], [[name.into(), definition.statement()]]))
+        Ok(reply(
+            ["Pipeline", "Create Pipeline"],
+            [[name.into(), self.masked_statement(definition)]],
+        ))
     }
 }
 

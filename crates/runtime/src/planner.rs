@@ -41,7 +41,8 @@ impl Planner {
     pub fn new(plugins: Plugins, worker: &Config, problems: &mut Problems) -> Self {
         let providers = Providers::new(worker, problems);
         let written_worker = worker.clone();
-        let worker = providers.resolve(worker, problems);
+        let mut worker = providers.resolve(worker, problems);
+        worker.remember_secrets(&plugins.worker_keys().collect::<Vec<_>>());
         config::check(&worker, &plugins.worker_keys().collect::<Vec<_>>(), problems);
         offtake_format::check_worker(&worker, problems);
         for plugin in plugins.destinations {
@@ -73,7 +74,8 @@ impl Planner {
             Origin::Rest => self.providers.resolve_declared(config, problems),
         };
         let mut of_worker = Problems::default();
-        let worker = self.providers.resolve(&self.written_worker, &mut of_worker);
+        let mut worker = self.providers.resolve(&self.written_worker, &mut of_worker);
+        worker.remember_secrets(&self.plugins.worker_keys().collect::<Vec<_>>());
         // A secret's file may be removed once the worker has started.
         let worker = if of_worker.has_errors() { self.worker.clone() } else { worker };
         Resolved { connector, worker }
@@ -100,6 +102,8 @@ impl Planner {
         if let Some(pipeline) = config.string(&keys::PIPELINE_NAME) {
             config.set(NAME.name, pipeline);
         }
+        config.remember_secrets(&self.plugins.connector_keys().collect::<Vec<_>>());
+        config.keep_secrets_of(worker);
         let config = &config;
         let source = self.choose_source(config, problems);
         let destination = self.choose_destination(config, problems);

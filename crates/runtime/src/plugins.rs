@@ -1,12 +1,10 @@
 //! The plugins of a binary, and the config keys that they add up to.
 
-use offtake_core::config::{self, Config, Key, Kind};
+use offtake_core::config::{self, Config, Key};
+use offtake_core::secrets::{HIDDEN, holds_secret};
 use offtake_core::{DestinationPlugin, SourcePlugin};
 
 use crate::{dead_letters, keys};
-
-const SECRET_WORDS: [&str; 7] =
-    ["password", "secret", "token", "jaas", "keystore.key", "user.info", "auth"];
 
 /// The sources and destinations that a binary has.
 #[derive(Clone, Copy)]
@@ -43,24 +41,16 @@ impl Plugins {
             .chain(of_plugins.flatten())
     }
 
-    /// `config` as it may be shown. Keys within families have no definitions, and go by their names.
+    /// `config` as it may be shown.
     pub fn masked(self, config: &Config) -> Config {
-        let mask = |(name, value): (&String, &String)| {
-            let is_secret = match self
-                .connector_keys()
-                .find(|key| key.kind != Kind::Family && key.matches(name))
-            {
-                Some(key) => key.kind == Kind::Secret,
-                None => SECRET_WORDS.iter().any(|word| name.to_lowercase().contains(word)),
-            };
-            // An `@` may end the password in a URL.
-            let has_password = name.contains("url") && value.contains('@');
-            (
-                name.clone(),
-                if is_secret || has_password { "[hidden]".to_owned() } else { value.clone() },
-            )
-        };
-        config.values().iter().map(mask).collect()
+        let keys: Vec<_> = self.connector_keys().collect();
+        let mut masked = config.clone();
+        for (name, value) in config.values() {
+            if holds_secret(&keys, name, value) {
+                masked.set(name, HIDDEN);
+            }
+        }
+        masked
     }
 
     pub fn worker_keys(self) -> impl Iterator<Item = &'static Key> {

@@ -3,6 +3,7 @@
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
+use offtake_core::secrets::mask;
 use offtake_core::{Error, Result, blocking};
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
@@ -83,7 +84,8 @@ impl Input {
         if let Some(editor) = &mut self.editor {
             let _ = editor.add_history_entry(&entry);
         }
-        if !SENSITIVE.iter().any(|word| entry.to_lowercase().contains(word)) {
+        let is_sensitive = SENSITIVE.iter().any(|word| entry.to_lowercase().contains(word));
+        if !is_sensitive && mask(&entry) == entry {
             use rustyline::history::{FileHistory, History};
             let mut kept = FileHistory::new();
             let _ = kept.add(&entry).and_then(|_| kept.append(&self.history));

@@ -17,6 +17,8 @@ pub use check::{check, find_class, nearest};
 pub use key::{Key, Kind, Support};
 pub use problem::{Problem, Problems, Severity};
 
+use crate::secrets::{HIDDEN, Secrets};
+
 /// The connector's name. Defined here because destinations read it too.
 pub const NAME: Key = Key::text(
     "name",
@@ -51,18 +53,27 @@ impl Secret {
 
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("[hidden]")
+        f.write_str(HIDDEN)
     }
 }
 
 /// The getters trim, take a blank value as unset, and fall back to the key's default. They cannot
 /// fail: `check` has already reported any value that does not fit its key.
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default)]
 pub struct Config {
     values: BTreeMap<String, String>,
     /// Keys whose values came from a secret reference.
     concealed: BTreeSet<String>,
+    secrets: Secrets,
 }
+
+impl PartialEq for Config {
+    fn eq(&self, other: &Self) -> bool {
+        self.values == other.values && self.concealed == other.concealed
+    }
+}
+
+impl Eq for Config {}
 
 impl Config {
     pub fn values(&self) -> &BTreeMap<String, String> {
@@ -81,6 +92,16 @@ impl Config {
     pub fn set_concealed(&mut self, name: &str, value: String) {
         self.concealed.insert(name.to_owned());
         self.set(name, value);
+    }
+
+    /// Has its secrets masked in every error and log line, while it or a clone of it lives.
+    pub fn remember_secrets(&mut self, keys: &[&Key]) {
+        self.secrets = Secrets::of_settings(keys, &self.values, &self.concealed);
+    }
+
+    /// Has the secrets that `other` remembers masked for as long as its own.
+    pub fn keep_secrets_of(&mut self, other: &Self) {
+        self.secrets.add(&other.secrets);
     }
 
     /// The value as written, even if blank.
@@ -146,6 +167,7 @@ impl Config {
                 .filter_map(|(name, value)| Some((strip(name)?, value.clone())))
                 .collect(),
             concealed: self.concealed.iter().filter_map(strip).collect(),
+            secrets: self.secrets.clone(),
         }
     }
 
@@ -188,7 +210,7 @@ pub fn split_list(text: &str) -> Vec<&str> {
 impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Config {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
         let values = pairs.into_iter().map(|(k, v)| (k.into(), v.into())).collect();
-        Self { values, concealed: BTreeSet::new() }
+        Self { values, ..Self::default() }
     }
 }
 

@@ -64,7 +64,8 @@ impl Problems {
     }
 
     fn add(&mut self, severity: Severity, key: &str, message: impl Display) {
-        self.0.push(Problem { severity, key: key.to_owned(), message: message.to_string() });
+        let message = crate::secrets::mask(&message.to_string()).into_owned();
+        self.0.push(Problem { severity, key: key.to_owned(), message });
     }
 }
 
