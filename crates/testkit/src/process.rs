@@ -6,6 +6,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -19,11 +20,17 @@ pub struct Sandbox {
     binary: PathBuf,
     folder: TempDir,
     environment: Vec<(String, String)>,
+    prelude: Option<String>,
 }
 
 impl Sandbox {
     pub fn new(binary: &str) -> Self {
-        Self { binary: binary.into(), folder: TempDir::new().unwrap(), environment: Vec::new() }
+        Self {
+            binary: binary.into(),
+            folder: TempDir::new().unwrap(),
+            environment: Vec::new(),
+            prelude: None,
+        }
     }
 
     /// Another scratch folder for the same binary.
@@ -33,6 +40,12 @@ impl Sandbox {
 
     pub fn env(mut self, name: &str, value: impl AsRef<Path>) -> Self {
         self.environment.push((name.into(), value.as_ref().to_str().unwrap().into()));
+        self
+    }
+
+    /// Has a shell run `commands`, such as `ulimit` or a redirection, and then become the binary.
+    pub fn after_shell(mut self, commands: &str) -> Self {
+        self.prelude = Some(format!("{commands} && exec \"$0\" \"$@\""));
         self
     }
 
@@ -58,6 +71,10 @@ impl Sandbox {
 
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(&self.binary);
+        if let Some(prelude) = &self.prelude {
+            command = Command::new("/bin/sh");
+            command.args(["-c", prelude]).arg(&self.binary);
+        }
         command
             .args(arguments)
             .current_dir(self.folder.path())
@@ -121,8 +138,15 @@ impl Process {
         read(&self.stderr)
     }
 
+    /// After SIGSTOP it returns only once the process has stopped. On a busy machine its threads run
+    /// on for a moment, long enough to commit.
     pub fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.id() as i32), signal).unwrap();
+        let pid = Pid::from_raw(self.id() as i32);
+        kill(pid, signal).unwrap();
+        if signal == Signal::SIGSTOP {
+            let status = waitpid(pid, Some(WaitPidFlag::WUNTRACED)).unwrap();
+            assert!(matches!(status, WaitStatus::Stopped(..)), "{status:?}: {}", self.stderr());
+        }
     }
 
     /// The CPU time that all its threads have used.

@@ -4,8 +4,6 @@ use std::ops::Range;
 
 use futures::future::join_all;
 use nix::sys::signal::Signal;
-use nix::sys::wait::{WaitPidFlag, waitpid};
-use nix::unistd::Pid;
 use offtake_sql::Dialect;
 use offtake_testkit::kinesis::Stream;
 use offtake_testkit::orders::{self, Audit};
@@ -208,8 +206,6 @@ async fn an_owner_frozen_in_a_transaction_blocks_nobody_and_cannot_finish_it(ben
     stream.put_orders(10..20).await;
     frozen.until("its transaction", async |_| bench.count(waiters).await > 0).await;
     frozen.signal(Signal::SIGSTOP);
-    // On a busy machine its threads run on for a moment after the signal, long enough to commit.
-    waitpid(Pid::from_raw(frozen.id() as i32), Some(WaitPidFlag::WUNTRACED)).unwrap();
     drop(locker);
 
     let exit = bench.rival().catch_up(&create).await.success();
