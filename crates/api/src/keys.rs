@@ -15,6 +15,27 @@ pub const ALLOWED_HOSTS: Key = Key::list(
     "rest.allowed.hosts",
     "Further `Host` names to accept from clients on this machine, such as a sidecar proxy's.",
 );
+pub const MAX_CONNECTIONS: Key = Key::int(
+    "rest.max.connections",
+    8,
+    1_000_000,
+    "The most connections to the REST API. A further one takes the place of that which has been idle or stalled longest.",
+)
+.or("512");
+pub const CLIENT_TIMEOUT: Key = Key::int(
+    "rest.client.timeout.ms",
+    1,
+    i32::MAX as i64,
+    "How long a REST client may take to send a request's head or body, or to read the reply and begin the next request.",
+)
+.or("30000");
+pub const STALL_TIMEOUT: Key = Key::int(
+    "health.stall.timeout.ms",
+    1,
+    i32::MAX as i64,
+    "How long all the worker's threads may be stuck before `/health` says that it is unhealthy.",
+)
+.or("60000");
 pub const EXTENSIONS: Key = Key::list(
     "rest.extension.classes",
     "Connect's BasicAuthSecurityRestExtension turns Basic authentication on.",
@@ -40,6 +61,9 @@ pub const WORKER: &[Key] = &[
     ADVERTISED_HOST,
     ADVERTISED_PORT,
     ALLOWED_HOSTS,
+    MAX_CONNECTIONS,
+    CLIENT_TIMEOUT,
+    STALL_TIMEOUT,
     EXTENSIONS,
     LOGIN_CONFIG,
     ALLOWED_ORIGINS,

@@ -1,8 +1,10 @@
 //! Connect's REST API, with its listeners and their security.
 
 mod access;
+mod clients;
 mod connectors;
 mod console;
+mod dispatch;
 pub mod keys;
 mod listener;
 mod loggers;
@@ -21,10 +23,11 @@ use axum::extract::{DefaultBodyLimit, FromRequestParts, State};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::routing::{get, post, put};
-use axum::{Json, Router, middleware};
+use axum::{Extension, Json, Router, middleware};
 use offtake_runtime::herder::Herder;
 use serde_json::{Value, json};
 
+use crate::dispatch::Dispatcher;
 pub use crate::listener::Listeners;
 pub use crate::loggers::Loggers;
 pub use crate::overview::{Progress, StatusRow};
@@ -112,13 +115,19 @@ fn admin_routes() -> Router<Arc<Api>> {
 }
 
 /// Puts `routes` behind the checks that every request must pass.
-fn guarded(routes: Router<Arc<Api>>, api: &Arc<Api>, access: &Arc<access::Access>) -> Router {
+fn guarded(
+    routes: Router<Arc<Api>>,
+    api: &Arc<Api>,
+    access: &Arc<access::Access>,
+    dispatcher: &Arc<Dispatcher>,
+) -> Router {
     let routes = routes
         .layer(DefaultBodyLimit::max(offtake_core::config::text::MAX_BYTES))
         .with_state(api.clone());
     // Around a router of their own, these run before routing, so they can change the path.
     Router::new()
         .fallback_service(routes)
+        .layer(middleware::from_fn_with_state(dispatcher.clone(), dispatch::hand_over))
         .layer(middleware::from_fn(reply::as_connect_does))
         .layer(middleware::from_fn_with_state(access.clone(), access::admit))
 }
@@ -129,9 +138,16 @@ async fn about(State(api): State<Arc<Api>>) -> Json<Value> {
     )
 }
 
-async fn health(State(api): State<Arc<Api>>) -> (StatusCode, Json<Value>) {
+/// It runs on the API's own thread, and must wait for nothing.
+async fn health(
+    State(api): State<Arc<Api>>,
+    Extension(dispatcher): Extension<Arc<Dispatcher>>,
+) -> (StatusCode, Json<Value>) {
     let (code, status, message) =
         match api.herder.get().map(|herder| herder.cluster().has_session()) {
+            _ if dispatcher.is_worker_stuck() => {
+                (StatusCode::INTERNAL_SERVER_ERROR, "unhealthy", "The worker's threads are stuck.")
+            }
             Some(true) => (StatusCode::OK, "healthy", "The worker is ready for requests."),
             Some(false) => (
                 StatusCode::INTERNAL_SERVER_ERROR,

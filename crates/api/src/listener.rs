@@ -1,47 +1,58 @@
-//! Binds the API's addresses and serves them.
+//! Binds the API's addresses, and serves them on a thread of its own.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
-use axum::extract::connect_info::Connected;
-use axum::serve::{IncomingStream, Listener};
+use axum::{Extension, Router};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
+use hyper_util::service::TowerToHyperService;
 use offtake_core::{Error, Result};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinSet;
+use tokio::runtime::{Builder, Handle};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::access::Peer;
+use crate::clients::Clients;
+use crate::dispatch::Dispatcher;
 use crate::settings::{Address, machine_name};
 use crate::{Api, Settings, admin_routes, guarded, main_routes};
 
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+/// These two bound what one connection can make us hold.
+const LARGEST_HEAD: usize = 64 << 10;
+const HTTP2_STREAMS: u32 = 16;
 
 /// The API is served until this is dropped.
 pub struct Listeners {
     /// The advertised `host:port`.
     pub worker_id: String,
-    servers: JoinSet<io::Result<()>>,
+    server: Option<Server>,
 }
 
 impl Listeners {
     /// For a worker that has no API.
     pub fn none() -> Self {
-        Self {
-            worker_id: format!("{}:pid-{}", machine_name(), std::process::id()),
-            servers: JoinSet::new(),
-        }
+        Self { worker_id: format!("{}:pid-{}", machine_name(), std::process::id()), server: None }
     }
 
     pub fn is_serving(&self) -> bool {
-        !self.servers.is_empty()
+        self.server.is_some()
     }
 
     pub async fn serve(settings: &Settings, api: &Arc<Api>) -> Result<Self> {
         let mut listeners = Self::none();
+        if settings.addresses.is_empty() && settings.admin_addresses.iter().all(Vec::is_empty) {
+            return Ok(listeners);
+        }
+        let server = Server::start(settings)
+            .map_err(|error| Error::fatal(format!("cannot start the REST API: {error}")))?;
+        let dispatcher = Dispatcher::new(settings.max_connections, settings.stall_timeout);
+        let guard = |routes| guarded(routes, api, &settings.access, &dispatcher);
         let routes = if settings.admin_addresses.is_some() {
             main_routes()
         } else {
@@ -49,17 +60,12 @@ impl Listeners {
         };
         let mut bound = Vec::new();
         for address in &settings.addresses {
-            bound.push(
-                listeners
-                    .bind(address, guarded(routes.clone(), api, &settings.access), settings)
-                    .await?,
-            );
+            bound.push(server.bind(address, guard(routes.clone()), settings).await?);
         }
         for address in settings.admin_addresses.iter().flatten() {
-            listeners
-                .bind(address, guarded(admin_routes(), api, &settings.access), settings)
-                .await?;
+            server.bind(address, guard(admin_routes()), settings).await?;
         }
+        listeners.server = Some(server);
         if let Some((address, bound)) = settings.addresses.first().zip(bound.first()) {
             let own_host =
                 if bound.ip().is_unspecified() { machine_name() } else { address.host.clone() };
@@ -69,9 +75,31 @@ impl Listeners {
         }
         Ok(listeners)
     }
+}
+
+struct Server {
+    runtime: Handle,
+    clients: Arc<Clients>,
+    _stop_on_drop: DropGuard,
+}
+
+impl Server {
+    fn start(settings: &Settings) -> io::Result<Self> {
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        let stop = CancellationToken::new();
+        let server = Self {
+            runtime: runtime.handle().clone(),
+            clients: Clients::new(settings.max_connections, settings.client_timeout),
+            _stop_on_drop: stop.clone().drop_guard(),
+        };
+        std::thread::Builder::new()
+            .name("rest".into())
+            .spawn(move || runtime.block_on(stop.cancelled()))?;
+        Ok(server)
+    }
 
     async fn bind(
-        &mut self,
+        &self,
         address: &Address,
         router: Router,
         settings: &Settings,
@@ -83,7 +111,12 @@ impl Listeners {
                 address.port
             ))
         };
-        let socket = TcpListener::bind((host, address.port)).await.map_err(failed)?;
+        let socket = TcpListener::bind((host, address.port)).await.and_then(|socket| {
+            // A socket is woken by the runtime that it was made in.
+            let _entered = self.runtime.enter();
+            TcpListener::from_std(socket.into_std()?)
+        });
+        let socket = socket.map_err(failed)?;
         let bound = socket.local_addr().map_err(failed)?;
         tracing::info!(
             "REST API at {}://{bound}",
@@ -94,56 +127,55 @@ impl Listeners {
                 "{bound} is open to the network without authentication: anyone who reaches it can read every config, secrets included, and start connectors"
             );
         }
-        let acceptor = Acceptor {
-            socket,
-            tls: address.tls.clone().map(TlsAcceptor::from),
-            handshakes: JoinSet::new(),
-        };
-        self.servers.spawn(
-            axum::serve(acceptor, router.into_make_service_with_connect_info::<Peer>())
-                .into_future(),
-        );
+        let tls = address.tls.clone().map(TlsAcceptor::from);
+        self.runtime.spawn(accept(socket, tls, router, self.clients.clone()));
         Ok(bound)
     }
 }
 
-type Secured = tokio_rustls::server::TlsStream<TcpStream>;
-
-struct Acceptor {
+async fn accept(
     socket: TcpListener,
     tls: Option<TlsAcceptor>,
-    /// Apart from accepting, so that one slow client holds up no other.
-    handshakes: JoinSet<Option<(Secured, SocketAddr)>>,
-}
-
-impl Listener for Acceptor {
-    type Io = Either<TcpStream, Secured>;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
-        loop {
-            tokio::select! {
-                (stream, peer) = Listener::accept(&mut self.socket) => {
-                    let Some(tls) = &self.tls else { return (Either::Left(stream), peer) };
-                    let handshake = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream));
-                    self.handshakes.spawn(async move { Some((handshake.await.ok()?.ok()?, peer)) });
-                }
-                Some(done) = self.handshakes.join_next() => {
-                    if let Ok(Some((stream, peer))) = done {
-                        return (Either::Right(stream), peer);
-                    }
-                }
+    router: Router,
+    clients: Arc<Clients>,
+) {
+    loop {
+        let (stream, address) = match socket.accept().await {
+            Ok(accepted) => accepted,
+            Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
+            // Such as when the process is out of descriptors. At once, it would fail the same way.
+            Err(error) => {
+                tracing::warn!("the REST API cannot accept a connection: {error}; retrying");
+                tokio::time::sleep(ACCEPT_RETRY).await;
+                continue;
             }
-        }
-    }
-
-    fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.socket.local_addr()
+        };
+        let client = Arc::new(clients.admit());
+        let peer = Peer { is_loopback: address.ip().to_canonical().is_loopback() };
+        let router = router.clone().layer((Extension(peer), Extension(client.clone())));
+        let conversation = converse(stream, tls.clone(), router);
+        tokio::spawn(async move {
+            tokio::select! {
+                () = conversation => {}
+                () = client.dismissed() => {}
+            }
+        });
+        // So that a connection that had to make room is closed before the next is opened.
+        tokio::task::yield_now().await;
     }
 }
 
-impl Connected<IncomingStream<'_, Acceptor>> for Peer {
-    fn connect_info(stream: IncomingStream<'_, Acceptor>) -> Self {
-        Self { is_loopback: stream.remote_addr().ip().to_canonical().is_loopback() }
-    }
+/// A client that breaks off or speaks no HTTP is no fault of the worker's, and is not logged.
+async fn converse(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router) {
+    let stream = match tls {
+        None => Either::Left(stream),
+        Some(tls) => match tls.accept(stream).await {
+            Ok(secured) => Either::Right(secured),
+            Err(_) => return,
+        },
+    };
+    let mut http = auto::Builder::new(TokioExecutor::new());
+    http.http1().max_buf_size(LARGEST_HEAD);
+    http.http2().max_concurrent_streams(HTTP2_STREAMS);
+    let _ = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)).await;
 }

@@ -1,6 +1,7 @@
 //! The worker's settings for its API.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::http::Uri;
 use offtake_core::config::{Config, Key, Problems};
@@ -25,6 +26,9 @@ pub struct Settings {
     pub(crate) access: Arc<Access>,
     pub(crate) advertised_host: Option<String>,
     pub(crate) advertised_port: Option<u16>,
+    pub(crate) max_connections: usize,
+    pub(crate) client_timeout: Duration,
+    pub(crate) stall_timeout: Duration,
 }
 
 impl Settings {
@@ -69,6 +73,9 @@ impl Settings {
             access: Arc::new(access),
             advertised_host,
             advertised_port,
+            max_connections: worker.int(&keys::MAX_CONNECTIONS),
+            client_timeout: worker.millis(&keys::CLIENT_TIMEOUT),
+            stall_timeout: worker.millis(&keys::STALL_TIMEOUT),
         }
     }
 }

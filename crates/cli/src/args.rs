@@ -20,6 +20,20 @@ pub struct Args {
     #[arg(long, global = true, value_name = "FORMAT", default_value = "text", value_parser = ["text", "json"], env = "OFFTAKE_LOG_FORMAT")]
     pub log_format: String,
 
+    /// How many lines of one kind each task may log in a minute; 0 is no limit
+    #[arg(
+        long,
+        global = true,
+        value_name = "LINES",
+        default_value = "100",
+        env = "OFFTAKE_LOG_LIMIT"
+    )]
+    pub log_limit: u64,
+
+    /// How long a stop may take beyond task.shutdown.graceful.timeout.ms, before the process just exits
+    #[arg(long, global = true, value_name = "TIME", default_value = "35s", value_parser = duration, env = "OFFTAKE_STOP_TIMEOUT")]
+    pub stop_timeout: Duration,
+
     #[command(subcommand)]
     pub command: Command,
 }

@@ -1,6 +1,12 @@
-//! How a command fails.
+//! How a command prints, fails and ends.
 
 use std::io::{ErrorKind, Write};
+use std::sync::Mutex;
+
+use offtake_core::lock;
+use offtake_core::secrets::mask;
+
+use crate::{logging, stderr};
 
 pub type Outcome<T = ()> = Result<T, ExitError>;
 
@@ -11,16 +17,23 @@ pub enum ExitError {
     Usage(String),
 }
 
-impl ExitError {
-    /// Prints the failure and returns its exit code.
-    pub fn report(self) -> i32 {
-        let (code, message) = match self {
-            Self::Run(message) => (1, message),
-            Self::Usage(message) => (2, message),
-        };
-        tell(format!("offtake: {message}"));
-        code
+/// Ends the process, once the log's last counts and the failure, if any, are written.
+pub fn end(outcome: Outcome) -> ! {
+    // A command may finish just as the deadline of its stop passes.
+    static ENDING: Mutex<()> = Mutex::new(());
+    let _ending = lock(&ENDING);
+    logging::limit::report();
+    let (code, message) = match outcome {
+        Ok(()) => (0, None),
+        Err(ExitError::Run(message)) => (1, Some(message)),
+        Err(ExitError::Usage(message)) => (2, Some(message)),
+    };
+    if let Some(message) = message {
+        stderr::push(format!("offtake: {}\n", mask(&message)));
     }
+    stderr::flush();
+    // Leaving the runtime would wait for blocked threads, such as one writing to a full pipe.
+    std::process::exit(code)
 }
 
 impl From<offtake_core::Error> for ExitError {
@@ -29,9 +42,10 @@ impl From<offtake_core::Error> for ExitError {
     }
 }
 
-/// Writes a line to stderr. Unlike `eprintln!`, it survives a closed pipe.
+/// Writes a line to stderr. It waits for a reader who reads, so that the line comes before the next prompt.
 pub fn tell(line: impl std::fmt::Display) {
-    let _ = writeln!(std::io::stderr(), "{line}");
+    stderr::push(format!("{}\n", mask(&line.to_string())));
+    stderr::flush_unless_stuck();
 }
 
 /// Writes a line to stdout. A reader that has seen enough, such as `head`, is no failure.

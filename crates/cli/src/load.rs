@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use offtake_api::Settings;
 use offtake_core::config::{Config, NAME, Problems, Severity};
 use offtake_runtime::files::{self, ConfigFile};
-use offtake_runtime::{ConnectorPlan, Origin, Planner};
+use offtake_runtime::{ConnectorPlan, Origin, Planner, keys};
 
 use crate::exit::{ExitError, Outcome, print, tell};
 use crate::plugins::PLUGINS;
+use crate::signals;
 
 pub struct Loaded {
     pub planner: Planner,
@@ -19,7 +20,9 @@ pub struct Loaded {
 
 /// Reports every problem on stderr, and fails if any is an error.
 pub fn load(paths: &[PathBuf]) -> Outcome<Loaded> {
-    check(paths, true, |config| config)
+    let loaded = check(paths, true, |config| config)?;
+    signals::allow_for_drain(loaded.planner.worker.millis(&keys::GRACE));
+    Ok(loaded)
 }
 
 /// As `load`, with only what says how each connector reads. The rest may wait for the schema that is to be inferred.

@@ -16,27 +16,61 @@ mod reference;
 mod signals;
 mod sql;
 mod status;
+mod stderr;
 mod table;
 mod worker;
 
 use clap::Parser;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use offtake_api::Loggers;
+use offtake_core::secrets::Secrets;
 
 use crate::args::{Args, Command};
-use crate::exit::ExitError;
+use crate::exit::{ExitError, Outcome};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// The credentials that the SDKs read from the environment, which no config holds.
+const SECRET_VARIABLES: [&str; 3] =
+    ["AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_CONTAINER_AUTHORIZATION_TOKEN"];
+
 #[tokio::main]
 async fn main() {
-    if let Err(error) = no_proxy::add_credential_hosts() {
-        std::process::exit(error.report());
-    }
     let args = Args::parse();
-    let loggers = logging::start(args.log_format == "json");
+    raise_descriptor_limit();
+    let _secrets =
+        Secrets::new(SECRET_VARIABLES.iter().filter_map(|name| std::env::var(name).ok()));
+    match start_threads(&args) {
+        Ok(loggers) => exit::end(run(args, loggers).await),
+        Err(error) => {
+            eprintln!("offtake: cannot start: {error}");
+            std::process::exit(1)
+        }
+    }
+}
+
+/// The usual soft limit of 1,024 is there for `select`, which nothing here uses on a socket.
+fn raise_descriptor_limit() {
+    /// macOS reports no hard limit, and refuses more than this.
+    const OPEN_MAX: u64 = 10_240;
+    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE)
+        && setrlimit(Resource::RLIMIT_NOFILE, hard, hard).is_err()
+    {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, soft.max(OPEN_MAX), hard);
+    }
+}
+
+fn start_threads(args: &Args) -> std::io::Result<Loggers> {
+    signals::start(args.stop_timeout)?.spawn(logging::limit::keep_reporting());
+    logging::start(args.log_format == "json", args.log_limit)
+}
+
+async fn run(args: Args, loggers: Loggers) -> Outcome {
+    no_proxy::add_credential_hosts()?;
     // It fails only if a provider is already installed.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    let outcome = match args.command {
+    match args.command {
         Command::Standalone(command) => worker::standalone(command, &args.state_dir, loggers).await,
         Command::Distributed(command) => worker::distributed(command, loggers).await,
         Command::Status(command) => status::run(command).await,
@@ -55,7 +89,5 @@ async fn main() {
         }
         Command::Sql(command) => sql::run(command, &args.state_dir).await,
         Command::DeadLetters(command) => dead_letters::run(command, &args.state_dir).await,
-    };
-    // Leaving the runtime would wait for blocked threads, such as one writing to a full pipe.
-    std::process::exit(outcome.map_or_else(ExitError::report, |()| 0));
+    }
 }

@@ -3,11 +3,12 @@
 mod input;
 mod output;
 
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use offtake_core::config::text;
-use offtake_core::{Error, Result};
+use offtake_core::{Error, Result, blocking};
 use offtake_sql::{Piece, Script, Statement};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -18,6 +19,7 @@ use self::input::{Input, Line};
 use crate::exit::{ExitError, Outcome, tell};
 use crate::flags::{Idle, worker_client};
 use crate::progress::Stderr;
+use crate::signals;
 
 #[derive(clap::Args)]
 #[command(
@@ -56,8 +58,16 @@ pub struct Args {
     idle: Idle,
 }
 
+impl Args {
+    fn is_interactive(&self) -> bool {
+        let has_script = self.execute.is_some() || self.file.is_some();
+        !has_script && !self.idle.until_idle && std::io::stdin().is_terminal()
+    }
+}
+
 pub async fn run(args: Args, state_dir: &Path) -> Outcome {
-    let signals = Signals::listen()?;
+    // At a terminal Ctrl-C ends a statement, and not the shell.
+    let stop = signals::watch(!args.is_interactive())?;
     let database = SessionDatabase::new(args.db.as_deref(), args.db_ca.as_deref(), state_dir);
     let database =
         Arc::new(database.map_err(|forms| ExitError::Usage(format!("--db takes {forms}")))?);
@@ -74,14 +84,14 @@ pub async fn run(args: Args, state_dir: &Path) -> Outcome {
         )),
     };
     let session = SqlSession::new(host, database, planner, args.idle.idle_timeout, stderr);
-    drive(session, &args, state_dir, signals).await
+    drive(session, &args, state_dir, stop).await
 }
 
 async fn drive(
     mut session: SqlSession,
     args: &Args,
     state_dir: &Path,
-    mut signals: Signals,
+    stop: impl Future<Output = ()>,
 ) -> Outcome {
     let read = |path: &PathBuf| {
         let text = text::read(path)
@@ -91,40 +101,29 @@ async fn drive(
     };
     let text = args.file.as_ref().map(read).transpose()?.or_else(|| args.execute.clone());
     let mut script = Script::new(session.db.address.dialect());
-    let Signals { terminate, interrupt } = &mut signals;
     let work = async {
-        let has_script = text.is_some();
         let mut input = Input::new(state_dir);
-        match text {
-            Some(text) => script.push(&text),
-            None if input.is_terminal() && args.idle.until_idle => {}
-            None if input.is_terminal() => {
-                return shell(&mut session, &mut input, &mut script, args.json, Some(interrupt))
-                    .await;
-            }
-            None => {}
+        if args.is_interactive() {
+            let interrupt = &mut signal(SignalKind::interrupt()).map_err(Error::fatal)?;
+            return shell(&mut session, &mut input, &mut script, args.json, Some(interrupt)).await;
         }
-        let batch = async {
-            if !has_script && !input.is_terminal() {
-                shell(&mut session, &mut input, &mut script, args.json, None).await?;
-            }
-            while let Some(piece) = script.next_or_rest() {
-                execute(&mut session, &piece, args.json).await?;
-            }
-            match args.idle.limit() {
-                Some(silence) => session.host.catch_up(silence).await,
-                None if has_script && session.has_started => session.host.keep_running().await,
-                None => Ok(()),
-            }
-        };
-        tokio::select! {
-            outcome = batch => outcome,
-            _ = interrupt.recv() => Ok(()),
+        match &text {
+            Some(text) => script.push(text),
+            None if input.is_terminal() => {}
+            None => shell(&mut session, &mut input, &mut script, args.json, None).await?,
+        }
+        while let Some(piece) = script.next_or_rest() {
+            execute(&mut session, &piece, args.json).await?;
+        }
+        match args.idle.limit() {
+            Some(silence) => session.host.catch_up(silence).await,
+            None if text.is_some() && session.has_started => session.host.keep_running().await,
+            None => Ok(()),
         }
     };
     let ran = tokio::select! {
         outcome = work => outcome,
-        _ = terminate.recv() => Ok(()),
+        () = stop => Ok(()),
     };
     let drained = session.host.shut_down().await;
     Ok(ran.and(drained)?)
@@ -172,22 +171,10 @@ async fn shell(
 async fn execute(session: &mut SqlSession, piece: &Piece, as_json: bool) -> Result<()> {
     let (statement, warnings) = Statement::parse(piece).map_err(Error::fatal)?;
     warnings.iter().for_each(|warning| tell(format!("warning: {warning}")));
-    let outcome = session.execute(statement).await.and_then(|reply| output::show(reply, as_json));
+    let outcome = match session.execute(statement).await {
+        // On another thread, so that a signal still starts the drain while nobody reads stdout.
+        Ok(reply) => blocking(move || output::show(reply, as_json)).await,
+        Err(error) => Err(error),
+    };
     outcome.map_err(|error| Error::new(error.kind, format!("line {}: {error}", piece.line())))
-}
-
-/// Apart, since at a terminal Ctrl-C ends a statement and not the shell.
-struct Signals {
-    terminate: Signal,
-    interrupt: Signal,
-}
-
-impl Signals {
-    fn listen() -> Result<Self> {
-        let listen = |kind| signal(kind).map_err(Error::fatal);
-        Ok(Self {
-            terminate: listen(SignalKind::terminate())?,
-            interrupt: listen(SignalKind::interrupt())?,
-        })
-    }
 }

@@ -1,1 +1,0 @@
-//! Logs, signals, REST clients and secrets.
