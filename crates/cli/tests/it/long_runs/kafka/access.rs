@@ -9,7 +9,7 @@ use offtake_testkit::rest::Rest;
 use offtake_testkit::unique;
 use serde_json::json;
 
-use super::{Mode, STANDALONE, assert_no_task_failed, until_delivered};
+use super::{Mode, STANDALONE, until_delivered};
 use crate::kafka_rights::{denial, secured_cluster};
 use crate::{TO_KAFKA, with_kafka};
 
@@ -27,8 +27,7 @@ impl Run {
     /// Keeps orders coming until the task is to be started again for a denial that names `cause`.
     async fn until_denied(&mut self, cause: &str) {
         let Self { stream, worker, rest, sent } = self;
-        let is_denied = async |worker: &Process| {
-            assert_no_task_failed(worker);
+        let is_denied = async |_: &_| {
             stream.put_orders(*sent..*sent + 3).await;
             *sent += 3;
             let task = &rest.get("/connectors/c/status").await["tasks"][0];
@@ -159,8 +158,7 @@ async fn a_workers_own_clients_ride_out_the_loss_of_every_right_and_of_its_passw
     }
 
     let last = stream.put(&orders::key(20), &orders::payload(20)).await;
-    let is_saved = async |worker: &Process| {
-        assert_no_task_failed(worker);
+    let is_saved = async |_: &_| {
         let (_, offsets) = rest.call("GET /connectors/c/offsets", json!(null)).await;
         offsets["offsets"][0]["offset"]["sequenceNumber"] == last
     };

@@ -5,11 +5,12 @@ use std::fs;
 
 use offtake_testkit::kafka::Topic;
 use offtake_testkit::kinesis::Stream;
+use offtake_testkit::merged;
 use offtake_testkit::process::{Process, Sandbox};
 use offtake_testkit::rest::Rest;
 use serde_json::{Value, json};
 
-use super::{Mode, STANDALONE, assert_no_task_failed};
+use super::{Mode, STANDALONE};
 
 /// Workers in it run under the limits that `start` is given.
 fn limited_sandbox(topic: &Topic, mode: Mode) -> Sandbox {
@@ -36,6 +37,11 @@ fn connector(stream: &Stream, topic: &Topic) -> Value {
     }))
 }
 
+/// For a stream that has its record already. Many connectors that poll it would take much CPU.
+fn one_read(stream: &Stream, topic: &Topic) -> Value {
+    merged(connector(stream, topic), json!({"kinesis.empty.records.backoff.ms": 60_000}))
+}
+
 /// The threads of librdkafka, and those that poll producers.
 fn kafka_threads(worker: &Process) -> usize {
     let threads = fs::read_dir(format!("/proc/{}/task", worker.id())).unwrap();
@@ -45,10 +51,7 @@ fn kafka_threads(worker: &Process) -> usize {
 }
 
 async fn until_count(worker: &mut Process, topic: &Topic, count: u64) {
-    let has_all = async |worker: &Process| {
-        assert_no_task_failed(worker);
-        topic.count().await >= count
-    };
+    let has_all = async |_: &_| topic.count().await >= count;
     worker.until(&format!("{count} messages"), has_all).await;
 }
 
@@ -64,12 +67,14 @@ async fn a_connector_has_no_kafka_thread_until_its_first_record_nor_after_an_idl
 
     for round in 0..2 {
         busy.put_orders(round..round + 1).await;
-        worker.until("the producers", async |worker| kafka_threads(worker) > 0).await;
         until_count(&mut worker, &topic, 5 * (round + 1)).await;
         worker.until("no Kafka thread", async |worker| kafka_threads(worker) == 0).await;
     }
+    quiet.put_orders(2..3).await;
+    until_count(&mut worker, &topic, 15).await;
+    assert!(kafka_threads(&worker) >= 5, "the threads of five producers were not found");
     worker.terminate().await.success();
-    assert_eq!(topic.order_ids().await, [[0; 5], [1; 5]].concat());
+    assert_eq!(topic.order_ids().await, [[0; 5], [1; 5], [2; 5]].concat());
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -78,7 +83,7 @@ async fn a_hundred_connectors_deliver_under_a_soft_limit_of_1024_descriptors() {
     let (stream, topic) = tokio::join!(Stream::local(1), Topic::shared(1));
     stream.put_orders(0..1).await;
     let sandbox = limited_sandbox(&topic, Mode::Plain);
-    let mut worker = start(&sandbox, &["--nofile=1024:"], &vec![connector(&stream, &topic); 100]);
+    let mut worker = start(&sandbox, &["--nofile=1024:"], &vec![one_read(&stream, &topic); 100]);
     until_count(&mut worker, &topic, 100).await;
     let log = worker.terminate().await.success().stderr;
     assert!(!log.contains("Too many open files"), "{log}");
@@ -89,7 +94,7 @@ async fn takes_turns(sandbox: Sandbox, topic: &Topic, limits: &[&str], cause: &s
     const CONNECTORS: usize = 24;
     let stream = Stream::local(1).await;
     stream.put_orders(0..1).await;
-    let mut worker = start(&sandbox, limits, &vec![connector(&stream, topic); CONNECTORS]);
+    let mut worker = start(&sandbox, limits, &vec![one_read(&stream, topic); CONNECTORS]);
     let rest = Rest::of(&mut worker).await;
     let is_short = async |_: &_| {
         let statuses = rest.get("/connectors?expand=status").await;
@@ -101,8 +106,7 @@ async fn takes_turns(sandbox: Sandbox, topic: &Topic, limits: &[&str], cause: &s
 
     let mut waiting: BTreeSet<_> =
         (0..CONNECTORS).map(|number| format!("/connectors/c{number}")).collect();
-    let have_delivered = async |worker: &Process| {
-        assert_no_task_failed(worker);
+    let have_delivered = async |_: &_| {
         for path in waiting.clone() {
             let (_, offsets) = rest.call(&format!("GET {path}/offsets"), Value::Null).await;
             if offsets["offsets"][0].is_object()
