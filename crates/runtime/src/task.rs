@@ -52,6 +52,7 @@ pub struct Task {
     pub(crate) wanted_budget: u32,
     pub(crate) history: History,
     has_claimed: Arc<AtomicBool>,
+    is_renewing: Arc<AtomicBool>,
     paused: watch::Sender<bool>,
     state: watch::Receiver<TaskState>,
     stop: CancellationToken,
@@ -85,6 +86,7 @@ impl Task {
             id,
             monitor: history.metrics.clone(),
             has_claimed: Arc::default(),
+            is_renewing: Arc::default(),
             budget: Budget::new(plan.budget),
             wanted_budget: plan.budget,
             history,
@@ -102,6 +104,7 @@ impl Task {
             options,
             ownership,
             has_claimed: task.has_claimed.clone(),
+            is_renewing: task.is_renewing.clone(),
             monitor: task.monitor.clone(),
             denials: task.history.denials.clone(),
             budget: task.budget.clone(),
@@ -120,6 +123,15 @@ impl Task {
     /// Whether it has yet to take over from its previous owner.
     pub(crate) fn is_waiting(&self) -> bool {
         matches!(self.state(), TaskState::Running) && !self.has_claimed.load(Ordering::Relaxed)
+    }
+
+    /// Notes that the stop which follows is only so that it can run under a renewed plan.
+    pub(crate) fn mark_renewing(&self) {
+        self.is_renewing.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_renewing(&self) -> bool {
+        self.is_renewing.load(Ordering::Relaxed)
     }
 
     pub fn set_paused(&self, paused: bool) {
@@ -155,6 +167,7 @@ struct Supervisor {
     budget: Budget,
     ownership: Option<Ownership>,
     has_claimed: Arc<AtomicBool>,
+    is_renewing: Arc<AtomicBool>,
     paused: watch::Receiver<bool>,
     state: watch::Sender<TaskState>,
     stop: CancellationToken,
@@ -227,6 +240,11 @@ impl Supervisor {
                         () = backoff.wait() => {}
                         () = self.interrupted() => self.monitor.clear(),
                     }
+                }
+                // The renewed task reads the same records again, and meets the fault if it is still there.
+                Err(error) if self.is_renewing.load(Ordering::Relaxed) => {
+                    tracing::warn!("{error}; starting again");
+                    break;
                 }
                 Err(error) => return Err(error),
             }

@@ -16,8 +16,6 @@ pub struct Hosted {
     pub task: Task,
     pub revision: u64,
     pub is_stopping: bool,
-    /// It is stopping only to run under a renewed plan.
-    is_renewing: bool,
 }
 
 pub struct Hosting {
@@ -114,7 +112,7 @@ impl Hosting {
                 drop(hosted.task.stop());
             }
             let has_stopped = hosted.is_stopping && hosted.task.state().has_ended();
-            if has_stopped && hosted.is_renewing {
+            if has_stopped && hosted.task.is_renewing() {
                 self.histories.insert((name.clone(), *id), hosted.task.history.clone());
             }
             !has_stopped
@@ -125,7 +123,10 @@ impl Hosting {
             let Some(Ok(runnable)) = self.runnable(name).cloned() else { continue };
             let revision = connector.revision;
             // Partitions may change tasks with the config, so all of the old ones go first.
-            if self.tasks_of(name).any(|hosted| hosted.revision != revision || hosted.is_renewing) {
+            if self
+                .tasks_of(name)
+                .any(|hosted| hosted.revision != revision || hosted.task.is_renewing())
+            {
                 continue;
             }
             for id in (0..runnable.plan.task_count).filter(|id| is_wanted(name, *id)) {
@@ -156,7 +157,8 @@ impl Hosting {
             }
             for (_, hosted) in self.tasks.range_mut((name.clone(), 0)..=(name.clone(), u32::MAX)) {
                 if !hosted.is_stopping && !hosted.task.state().has_ended() {
-                    (hosted.is_stopping, hosted.is_renewing) = (true, true);
+                    hosted.task.mark_renewing();
+                    hosted.is_stopping = true;
                 }
             }
         }
@@ -189,7 +191,7 @@ impl Hosting {
             is_paused,
             self.histories.remove(&key).unwrap_or_default(),
         );
-        self.tasks.insert(key, Hosted { task, revision, is_stopping: false, is_renewing: false });
+        self.tasks.insert(key, Hosted { task, revision, is_stopping: false });
     }
 
     /// `Ok` once every task of the connector has caught up, and `Err` as soon as one has failed.
