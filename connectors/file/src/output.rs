@@ -8,6 +8,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::Duration;
 
 use offtake_core::{Error, Framing, Layout, Messages, Packer, Result, Step, lock};
 
@@ -67,6 +68,7 @@ impl Output {
         if !output.regular {
             lock(&STREAMS).push(output.clone());
         }
+        open.retain(|_, known| known.strong_count() > 0);
         open.insert(place, Arc::downgrade(&output));
         Ok(output)
     }
@@ -74,12 +76,7 @@ impl Output {
     fn prepare(place: OutputTarget, mut file: File, framing: &Framing) -> io::Result<Self> {
         let regular = place != OutputTarget::Stdout && is_regular(&file)?;
         if regular {
-            file.try_lock().map_err(|error| match error {
-                TryLockError::WouldBlock => io::Error::other(
-                    "another process is writing to it; give each worker its own file",
-                ),
-                TryLockError::Error(error) => error,
-            })?;
+            lock_file(&file)?;
         }
         let length = file.metadata()?.len();
         let (mut had_unfinished_part, mut folder) = (false, None);
@@ -157,6 +154,8 @@ impl Output {
         let (place, new) = locate(&self.place, &self.framing)?;
         let new = Self::prepare(place, new, &self.framing)?;
         *file = new.file.into_inner().unwrap_or_else(PoisonError::into_inner);
+        // Half a line would mean nothing in the new file, and its records are read again.
+        lock(&self.owed).clear();
         tracing::info!("{} was moved or deleted; writing a new file there", self.place);
         Ok(())
     }
@@ -201,6 +200,18 @@ impl Output {
             }
         })
     }
+}
+
+/// A task of this worker that has just ended may still be closing the file, so this waits a moment.
+fn lock_file(file: &File) -> io::Result<()> {
+    for _ in 0..20 {
+        match file.try_lock() {
+            Ok(()) => return Ok(()),
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(25)),
+            Err(TryLockError::Error(error)) => return Err(error),
+        }
+    }
+    Err(io::Error::other("another process is writing to it; give each worker its own file"))
 }
 
 /// As `write_all`, but leaves in `bytes` what was not written.

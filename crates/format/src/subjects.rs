@@ -54,7 +54,7 @@ struct Table {
 }
 
 enum Service {
-    Confluent { registry: Registry, strategy: &'static str },
+    Confluent { registry: Box<Registry>, strategy: &'static str },
     Glue { glue: Glue, subject: GlueSubject, compresses: bool },
 }
 
@@ -73,7 +73,7 @@ impl Subjects {
             problems.invalid(settings, &key, format!("one of {}", STRATEGIES.join(", ")));
         }
         let service = Service::Confluent {
-            registry: Registry::plan(settings, problems),
+            registry: Box::new(Registry::plan(settings, problems)),
             strategy: strategy.unwrap_or(TOPIC),
         };
         Self { service, side, table: Mutex::default() }

@@ -36,14 +36,14 @@ pub enum Ending {
     Interrupted,
 }
 
-/// When the status may stop showing the error that ended the session before.
+/// What lets the status stop showing the error that ended the session before.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Recovery {
-    OnOpening,
+    Opening,
     /// The sessions before it opened well, and then failed at their first records.
-    OnDelivery,
+    Delivery,
     /// A denial may come only after opening, and a quiet source has nothing to deliver.
-    OnDeliveryOrQuiet,
+    DeliveryOrQuiet,
 }
 
 pub struct Session<'a> {
@@ -122,7 +122,7 @@ impl Session<'_> {
         else {
             return Ok(Ending::Interrupted);
         };
-        if self.recovery == Recovery::OnOpening {
+        if self.recovery == Recovery::Opening {
             self.context.monitor.recovered(SUBJECT);
         }
 
@@ -155,7 +155,7 @@ impl Session<'_> {
     }
 
     async fn recover_if_quiet(&self) -> Infallible {
-        if self.recovery == Recovery::OnDeliveryOrQuiet {
+        if self.recovery == Recovery::DeliveryOrQuiet {
             sleep(QUIET_AFTER_DENIAL).await;
             self.context.monitor.recovered(SUBJECT);
         }
@@ -220,7 +220,7 @@ impl Session<'_> {
             let bytes = step.parcels.iter().map(|batch| batch.messages.bytes.len()).sum();
             monitor.bytes_out.add(bytes);
             monitor.steps.add(1);
-            if self.recovery != Recovery::OnOpening {
+            if self.recovery != Recovery::Opening {
                 monitor.recovered(SUBJECT);
             }
             if self.plan.destination.has_topics() {

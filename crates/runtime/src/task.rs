@@ -205,11 +205,11 @@ impl Supervisor {
             let (steps, read) = (self.monitor.steps.get(), self.monitor.records_in.get());
             // After just one, the records may have arrived, and only their confirmation been lost.
             let recovery = if fruitless_sessions > 1 {
-                Recovery::OnDelivery
+                Recovery::Delivery
             } else if lock(&self.denials).count > 0 {
-                Recovery::OnDeliveryOrQuiet
+                Recovery::DeliveryOrQuiet
             } else {
-                Recovery::OnOpening
+                Recovery::Opening
             };
             let outcome = self.run_session(recovery, &delivery_failed).await;
             let stage =

@@ -75,16 +75,16 @@ fn after_word(before: &str, word: &str, rest: &str) -> Option<Range<usize>> {
     }
     let space = run(rest, char::is_whitespace);
     let next = &rest[space..];
+    let begins_credentials =
+        is("CREDENTIALS") && next.starts_with(['\'', '"']) && opens_object(&next[1..]);
+    let begins_password = (is("PASSWORD") || is("BY") && ends_with_word(before, "IDENTIFIED"))
+        && space > 0
+        && next.starts_with('\'');
     let found = if space > 0 && (is("Bearer") || is("Basic")) {
         token(next)
     } else if is("CREDENTIALS") && space > 0 && next.starts_with("::") {
         Some(0..next.len())
-    } else if is("CREDENTIALS") && next.starts_with(['\'', '"']) && opens_object(&next[1..]) {
-        quoted(next)
-    } else if (is("PASSWORD") || is("BY") && ends_with_word(before, "IDENTIFIED"))
-        && space > 0
-        && next.starts_with('\'')
-    {
+    } else if begins_credentials || begins_password {
         quoted(next)
     } else {
         return assigned(before, word, rest);
