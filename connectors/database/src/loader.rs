@@ -338,7 +338,12 @@ impl Loader {
             Some(written) => self.database.end(written).await?,
             None => return self.database.roll_back(Ok(Outcome::TableChanged)).await,
         };
-        self.progress.extend(advances);
+        for (slot, next) in advances {
+            match next {
+                Some(next) => self.progress.insert(slot, next),
+                None => self.progress.remove(&slot),
+            };
+        }
         self.delivered = cut;
         self.reports.forget_before(cut);
         self.task.monitor.skipped.add(tally.duplicates as usize);
@@ -348,9 +353,12 @@ impl Loader {
         Ok(Outcome::Loaded)
     }
 
-    /// The offsets that move if everything before `cut` is committed.
-    fn advances(&self, step: &Step, cut: Cut) -> Vec<(OffsetKey, Progress)> {
+    /// The offsets that move if everything before `cut` is committed. `None` forgets one.
+    fn advances(&self, step: &Step, cut: Cut) -> Vec<(OffsetKey, Option<Progress>)> {
         let advance = |(slot, change): (OffsetKey, Option<_>)| {
+            if change.is_none() {
+                return Some((slot, None));
+            }
             let previous = self.progress.get(&slot);
             let committed =
                 change.filter(|new| previous.is_none_or(|old| old.committed != *new))?;
@@ -359,7 +367,7 @@ impl Loader {
                 Some(batch.partition.offset_after(&batch.records.first()?.position))
             });
             let earliest = first.or_else(|| previous?.earliest.clone());
-            Some((slot, Progress { committed, earliest, stamp: random() }))
+            Some((slot, Some(Progress { committed, earliest, stamp: random() })))
         };
         step.changes(cut).into_iter().filter_map(advance).collect()
     }
@@ -371,7 +379,7 @@ impl Loader {
         slice: &Slice,
         units: &[&Unit],
         cut: Cut,
-        advances: &[(OffsetKey, Progress)],
+        advances: &[(OffsetKey, Option<Progress>)],
     ) -> Result<Option<Tally>> {
         self.hold().await?;
         let fresh = self.ledger().admit_units(units).await?;
@@ -383,9 +391,11 @@ impl Loader {
         }
         let mut ledger = Ledger { database: &mut self.database, connector: &self.task.connector };
         for (slot, next) in advances {
-            ledger
-                .advance(slot, self.progress.get(slot).map(|previous| previous.stamp), next)
-                .await?;
+            let previous = self.progress.get(slot).map(|previous| previous.stamp);
+            match next {
+                Some(next) => ledger.advance(slot, previous, next).await?,
+                None => ledger.forget(slot).await?,
+            }
         }
         let counted: Vec<_> =
             tally.reports().map(|(kind, text)| incident(step, kind, text)).collect();

@@ -1,8 +1,8 @@
 //! Which of the service's errors pass, and what to tell the operator about the rest.
 
-use aws_credential_types::provider::error::CredentialsError;
 use aws_sdk_kinesis::error::{ProvideErrorMetadata, SdkError};
-use offtake_core::{Error, ErrorKind, causes};
+use offtake_aws::{is_denial_code, lacks_credentials, safe_causes};
+use offtake_core::{Error, causes};
 
 use crate::settings::Settings;
 
@@ -23,13 +23,6 @@ const PASSING: &[&str] = &[
     "RequestTimeout",
     "ServiceUnavailable",
 ];
-const CREDENTIALS: &[&str] = &[
-    "ExpiredTokenException",
-    "UnrecognizedClientException",
-    "InvalidSignatureException",
-    "InvalidClientTokenId",
-];
-
 const KMS_ADVICE: &str = "; check the stream's KMS key, and that the caller may use kms:Decrypt";
 
 pub struct CallError {
@@ -38,37 +31,27 @@ pub struct CallError {
 }
 
 impl CallError {
-    pub fn new<E>(call: &str, settings: &Settings, error: &SdkError<E>, has_worked: bool) -> Self
+    pub fn new<E>(call: &str, settings: &Settings, error: &SdkError<E>) -> Self
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {
         let code = error.code().unwrap_or_default();
         let mut cause = match error.code() {
-            // A signature error goes on to quote the request, session token included.
-            Some(code) => format!(
-                "{code}: {}",
-                error.message().and_then(|text| text.lines().next()).unwrap_or("no detail")
-            ),
-            None => causes(error),
+            Some(code) => format!("{code}: {}", error.message().unwrap_or("no detail")),
+            None => safe_causes(error),
         };
-        for secret in settings.static_key.iter().flat_map(|key| &key.session_token) {
-            cause = cause.replace(secret.expose(), "[hidden]");
+        // A signature error goes on to quote the request, session token included.
+        cause.truncate(cause.find(['\r', '\n']).unwrap_or(cause.len()));
+        if let Some(token) = settings.login.key.as_ref().and_then(|key| key.session_token()) {
+            cause = cause.replace(token, "[hidden]");
         }
-        let about_credentials = CREDENTIALS.contains(&code) || lacks_credentials(error, &cause);
-        let refused = error
-            .raw_response()
-            .map(|reply| reply.status().as_u16())
-            .is_some_and(|status| matches!(status, 400..=407 | 409..=428));
-        let kind = match error {
-            _ if about_credentials && has_worked => ErrorKind::Transient,
-            _ if about_credentials => ErrorKind::Fatal,
-            SdkError::ConstructionFailure(_) => ErrorKind::Fatal,
-            _ if refused && !THROTTLES.contains(&code) && !PASSING.contains(&code) => {
-                ErrorKind::Fatal
-            }
-            _ => ErrorKind::Transient,
-        };
+        let status = error.raw_response().map_or(0, |reply| reply.status().as_u16());
+        let passes = THROTTLES.contains(&code) || PASSING.contains(&code);
+        let is_refused = matches!(status, 400..=407 | 409..=428) && !passes;
+        let about_key = is_refused && code.starts_with("KMS");
+        let about_credentials = is_denial_code(code) || lacks_credentials(error);
         let advice = match code {
+            "AccessDeniedException" => "; allow this call in the caller's IAM policy",
             _ if about_credentials => {
                 "; check aws.access.key.id and its secret, aws.role.arn, or the default credential chain"
             }
@@ -82,20 +65,27 @@ impl CallError {
                 "; if the stream has all the consumers it may, deregister one"
             }
             "ResourceNotFoundException" => "; check kinesis.stream and kinesis.region",
-            "AccessDeniedException" => "; allow this call in the caller's IAM policy",
             "InvalidArgumentException"
                 if matches!(call, "GetShardIterator" | "SubscribeToShard") =>
             {
                 "; if the stored offsets are from another stream, reset them or rename the connector"
             }
-            _ if code.starts_with("KMS") && kind == ErrorKind::Fatal => KMS_ADVICE,
+            _ if about_key => KMS_ADVICE,
             _ => "",
         };
         let message = format!(
             "{call} on stream {} in {} failed: {cause}{advice}",
             settings.stream, settings.region
         );
-        Self { code: error.code().map(str::to_owned), error: Error::new(kind, message) }
+        let is_denied = is_refused && matches!(status, 401 | 403 | 407);
+        let classified = if is_denied || about_credentials || about_key {
+            Error::denied(message)
+        } else if is_refused || matches!(error, SdkError::ConstructionFailure(_)) {
+            Error::fatal(message)
+        } else {
+            Error::transient(message)
+        };
+        Self { code: error.code().map(str::to_owned), error: classified }
     }
 
     /// A `GetRecords` reply that began well, and broke off or made no sense.
@@ -110,7 +100,7 @@ impl CallError {
     pub fn of_event(settings: &Settings, cause: &str) -> Self {
         let message = format!("a subscription to stream {} failed: {cause}", settings.stream);
         if cause.starts_with("KMS") && !cause.starts_with("KMSThrottlingException") {
-            return Self { code: None, error: Error::fatal(format!("{message}{KMS_ADVICE}")) };
+            return Self { code: None, error: Error::denied(format!("{message}{KMS_ADVICE}")) };
         }
         Self::transient(&message)
     }
@@ -141,15 +131,8 @@ impl From<CallError> for Error {
     }
 }
 
-/// Whether no credentials exist or STS refused them, as opposed to their source being unreachable.
-fn lacks_credentials(error: &(dyn std::error::Error + 'static), cause: &str) -> bool {
-    let mut chain = std::iter::successors(Some(error), |error| error.source());
-    match chain.find_map(|error| error.downcast_ref()) {
-        Some(CredentialsError::ProviderTimedOut(_)) | None => false,
-        Some(CredentialsError::ProviderError(_)) => CREDENTIALS
-            .iter()
-            .chain(&["AccessDenied", "SignatureDoesNotMatch"])
-            .any(|code| cause.contains(code)),
-        Some(_) => true,
+impl From<Error> for CallError {
+    fn from(error: Error) -> Self {
+        Self { code: None, error }
     }
 }

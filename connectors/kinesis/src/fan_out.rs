@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use aws_sdk_kinesis::primitives::DateTime;
 use aws_sdk_kinesis::types::{ConsumerStatus, ShardIteratorType, StartingPosition};
-use offtake_core::{Error, Permit, Result, TaskMetrics};
+use offtake_core::{Error, Result, TaskMetrics};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -24,11 +24,13 @@ const CALL_SPACING: Duration = Duration::from_millis(1010);
 const CONSUMER_POLL: Duration = Duration::from_millis(500);
 const LARGEST_EVENT: usize = 10_000;
 
-/// The ARN of the consumer that the config names, once it is registered and active.
+/// The ARN of the consumer that the config names, once it is registered and active. Makes no call
+/// if another task has found that at `since` or later.
 pub async fn consumer_arn(
     stream: &Stream,
     described: &Description,
     consumer: &str,
+    since: Instant,
     monitor: &TaskMetrics,
 ) -> Result<String> {
     if consumer.starts_with("arn:") {
@@ -39,17 +41,13 @@ pub async fn consumer_arn(
     })?;
     let look_up = async || {
         let request = stream.client.describe_stream_consumer().stream_arn(stream_arn);
-        match stream
-            .classify("DescribeStreamConsumer", request.consumer_name(consumer).send().await)
-        {
+        match stream.call("DescribeStreamConsumer", request.consumer_name(consumer).send()).await {
             Ok(reply) => return Ok(reply.consumer_description),
             Err(failure) if failure.is("ResourceNotFoundException") => {}
             Err(failure) => return Err(failure.error),
         }
         let request = stream.client.register_stream_consumer().stream_arn(stream_arn);
-        match stream
-            .classify("RegisterStreamConsumer", request.consumer_name(consumer).send().await)
-        {
+        match stream.call("RegisterStreamConsumer", request.consumer_name(consumer).send()).await {
             Ok(_) => tracing::info!("registered the fan-out consumer {consumer}"),
             // Another task was first.
             Err(failure) if failure.is("ResourceInUseException") => {}
@@ -57,9 +55,14 @@ pub async fn consumer_arn(
         }
         Ok(None)
     };
+    let mut last = stream.shared.consumer_arn.lock().await;
+    if let Some((arn, _)) = last.as_ref().filter(|(_, found_at)| *found_at >= since) {
+        return Ok(arn.clone());
+    }
     loop {
         match monitor.retry("the fan-out consumer", &look_up).await? {
             Some(found) if found.consumer_status == ConsumerStatus::Active => {
+                *last = Some((found.consumer_arn.clone(), Instant::now()));
                 return Ok(found.consumer_arn);
             }
             _ => sleep(CONSUMER_POLL).await,
@@ -68,16 +71,17 @@ pub async fn consumer_arn(
 }
 
 pub struct Subscriber {
-    stream: Arc<Stream>,
     /// Each shard has a connection of its own. On a shared one, the unread events of a shard that
     /// waits for room would use up the window of all the others.
-    client: aws_sdk_kinesis::Client,
+    stream: Stream,
     consumer_arn: String,
     shard: String,
     room: Arc<ShardBudget>,
     /// The task's places for subscriptions that stay unread.
     blocked: Arc<Semaphore>,
     subscription: Option<Subscription>,
+    /// The service's time before it began. An event may have lain in the connection ever since.
+    subscribed_at: Option<i64>,
     /// Where to renew the subscription. It moves on even while no records arrive.
     continuation: Option<String>,
     next_call: Instant,
@@ -85,20 +89,20 @@ pub struct Subscriber {
 
 impl Subscriber {
     pub fn new(
-        stream: Arc<Stream>,
+        stream: &Stream,
         consumer_arn: String,
         shard: String,
         room: Arc<ShardBudget>,
         blocked: Arc<Semaphore>,
     ) -> Self {
         Self {
-            client: stream.separate_client(),
-            stream,
+            stream: stream.separate(),
             consumer_arn,
             shard,
             room,
             blocked,
             subscription: None,
+            subscribed_at: None,
             continuation: None,
             next_call: Instant::now(),
         }
@@ -113,7 +117,7 @@ impl Subscriber {
                 position.r#type(ShardIteratorType::AtSequenceNumber).sequence_number(number)
             }
             (None, Resume::TrimHorizon) => position.r#type(ShardIteratorType::TrimHorizon),
-            (None, Resume::At(millis)) => position
+            (None, Resume::At(millis) | Resume::QuietTo(millis)) => position
                 .r#type(ShardIteratorType::AtTimestamp)
                 .timestamp(DateTime::from_millis(*millis)),
             (None, Resume::After(number)) => {
@@ -127,8 +131,10 @@ impl Subscriber {
         sleep_until(self.next_call).await;
         let permit = self.room.reserve_for_call().await;
         self.next_call = Instant::now() + CALL_SPACING;
+        self.subscribed_at = self.stream.shared.clock.last_stated();
         let body = BodyTaker::default();
         let request = self
+            .stream
             .client
             .subscribe_to_shard()
             .consumer_arn(&self.consumer_arn)
@@ -136,9 +142,10 @@ impl Subscriber {
             .set_starting_position(self.position(resume))
             .customize()
             .interceptor(body.clone());
-        self.stream.classify("SubscribeToShard", request.send().await)?;
+        self.stream.call("SubscribeToShard", request.send()).await?;
         Ok(Subscription::start(Receiver {
             settings: self.stream.settings.clone(),
+            clock: self.stream.shared.clock.clone(),
             body: body
                 .take()
                 .ok_or_else(|| CallError::transient("SubscribeToShard had no reply"))?,
@@ -158,12 +165,20 @@ impl Feed for Subscriber {
                 Some(subscription) => subscription,
                 None => self.subscribe(resume).await?,
             };
-            match subscription.next().await? {
-                Push::Event { reply, length, permit } => {
+            let push = subscription.next().await;
+            if push.is_err() {
+                self.stream.http.reconnect(Instant::now().into());
+            }
+            match push? {
+                Push::Event { reply, length, permit, received_at } => {
                     self.subscription = Some(subscription);
                     self.continuation.clone_from(&reply.continuation);
                     self.room.note_reply_length(length);
-                    return Ok(page(reply, permit));
+                    return Ok(Page {
+                        permit,
+                        asked_at: self.subscribed_at,
+                        ..page(reply, received_at)
+                    });
                 }
                 Push::NoRoom { length } => {
                     tracing::debug!("{} has no room for an event, and unsubscribed", self.shard);
@@ -182,9 +197,8 @@ impl Feed for Subscriber {
     }
 }
 
-fn page(event: Reply, permit: Permit) -> Page {
-    let mut page = Page::new(event.records, LARGEST_EVENT, event.lag, event.received_at);
-    page.permit = permit;
+fn page(event: Reply, received_at: i64) -> Page {
+    let mut page = Page::new(event.records, LARGEST_EVENT, event.lag, received_at);
     if !event.children.is_empty() {
         // Some emulators name the children before the last record.
         page.is_full = true;

@@ -22,9 +22,11 @@ pub struct Page {
     pub permit: Permit,
     /// Milliseconds behind the newest record.
     pub lag: Option<i64>,
-    /// The time that the lag points back to, in epoch milliseconds. It is fixed when the page
+    /// The time that the lag points back to, on the service's clock. It is fixed when the page
     /// arrives, since a page can then wait for hours on a stalled destination.
     pub read_to: Option<i64>,
+    /// A time on the service's clock that is surely before the shard was read for this page.
+    pub asked_at: Option<i64>,
     /// Lag is coarse: a full page of fresh records can report none with more behind it.
     pub is_full: bool,
     /// Set at the end of the shard, with whichever children the service named.

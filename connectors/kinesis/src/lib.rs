@@ -15,6 +15,7 @@ mod reply;
 mod settings;
 mod shard_budget;
 mod shard_list;
+mod shared;
 mod source;
 mod start;
 mod subscription;
@@ -28,12 +29,12 @@ use offtake_core::shape::{Part, Shape, StructShape};
 use offtake_core::{
     Fields, Record, Result, Resumption, Source, SourceContext, SourcePlan, SourcePlugin,
 };
-use tokio::sync::watch;
+use tokio::time::Instant;
 
 use crate::client::Stream;
 use crate::progress::{SEQUENCE_NUMBER, SHARD_ID};
 use crate::settings::Settings;
-use crate::shard_list::ShardList;
+use crate::shared::Shared;
 use crate::source::KinesisSource;
 use crate::unpack::Unpacker;
 
@@ -47,7 +48,8 @@ pub const KINESIS: SourcePlugin = SourcePlugin {
     plan: |config, problems| {
         let settings = Arc::new(Settings::read(config, problems)?);
         let unpacker = Unpacker::read(config);
-        Some(Arc::new(KinesisPlan { settings, unpacker, shard_list: watch::Sender::default() }))
+        let consumer = settings.consumer.clone();
+        Some(Arc::new(KinesisPlan { settings, consumer, unpacker, shared: Arc::default() }))
     },
 };
 
@@ -72,8 +74,9 @@ pub const SHAPE: Shape = Shape::Structs {
 #[derive(Clone)]
 struct KinesisPlan {
     settings: Arc<Settings>,
+    consumer: Option<String>,
     unpacker: Unpacker,
-    shard_list: watch::Sender<ShardList>,
+    shared: Arc<Shared>,
 }
 
 #[async_trait]
@@ -99,12 +102,21 @@ impl SourcePlan for KinesisPlan {
         Some(Arc::new(Self { unpacker, ..Arc::unwrap_or_clone(self) }))
     }
 
+    /// It polls. To subscribe would register a consumer, which is billed, or evict the running task.
+    fn for_preview(self: Arc<Self>) -> Option<Arc<dyn SourcePlan>> {
+        Some(Arc::new(Self {
+            consumer: None,
+            shared: Arc::default(),
+            ..Arc::unwrap_or_clone(self)
+        }))
+    }
+
     fn unpack(&self, record: Record) -> Result<Vec<Record>, String> {
         self.unpacker.unpack(&record, None).unwrap_or_else(|| Ok(vec![record]))
     }
 
     fn lineage(&self) -> BTreeMap<String, Vec<String>> {
-        let shard_list = self.shard_list.borrow();
+        let shard_list = self.shared.shard_list.borrow();
         shard_list
             .lineage
             .0
@@ -131,8 +143,9 @@ impl SourcePlan for KinesisPlan {
     }
 
     async fn open(&self, context: SourceContext) -> Result<Box<dyn Source>> {
-        let stream = Arc::new(Stream::connect(self.settings.clone()).await);
-        let (unpacker, shard_list) = (self.unpacker, self.shard_list.clone());
-        Ok(Box::new(KinesisSource { stream, unpacker, context, shard_list }))
+        let opened_at = Instant::now();
+        let stream = Arc::new(Stream::connect(self.settings.clone(), self.shared.clone()).await?);
+        let (consumer, unpacker) = (self.consumer.clone(), self.unpacker);
+        Ok(Box::new(KinesisSource { stream, consumer, unpacker, context, opened_at }))
     }
 }

@@ -43,6 +43,17 @@ pub enum Resume {
     /// Epoch milliseconds.
     At(i64),
     After(String),
+    /// Opens at `Progress::quiet_to`, which spares paging through an empty stretch. Unlike `At`, it
+    /// passes over no record for its time.
+    QuietTo(i64),
+}
+
+impl Resume {
+    /// Where a shard that has yielded a record goes on.
+    pub fn of(progress: &Progress) -> Option<Self> {
+        let sequence = progress.resume_after()?;
+        Some(progress.quiet_to.map_or_else(|| Self::After(sequence.to_owned()), Self::QuietTo))
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -76,39 +87,67 @@ impl Lineage {
         if own.has_ended {
             return ShardState::Ended;
         }
-        if let Some(sequence) = own.resume_after() {
-            return ShardState::Ready(Resume::After(sequence.to_owned()));
+        if let Some(resume) = Resume::of(&own) {
+            return ShardState::Ready(resume);
         }
         if self.parents(shard).any(|id| self.0.contains_key(id) && !stored(id).has_ended) {
             return ShardState::AwaitsParent;
         }
         // All of a shard follows what was read from its ancestors, so none of it may be passed over.
         // That matters when the start was resolved later than those offsets, as after a migration.
-        let continues = own.is_foreign
-            || self.ancestors(shard).into_iter().any(|id| stored(id).sequence.is_some());
-        ShardState::Ready(if continues { Resume::TrimHorizon } else { start.clone() })
+        let is_whole = own.is_foreign || own.continues || self.continues(shard, stored);
+        ShardState::Ready(match if is_whole { &Resume::TrimHorizon } else { start } {
+            Resume::TrimHorizon => own.quiet_to.map_or(Resume::TrimHorizon, Resume::QuietTo),
+            start => start.clone(),
+        })
     }
 
     /// A shard that has not been read yet begins, in time, where its parents ended.
     pub fn progress(&self, shard: &str, stored: impl Fn(&str) -> Progress) -> Progress {
         let own = stored(shard);
         let ended = self.parents(shard).map(&stored).filter(|parent| parent.has_ended);
-        Progress { read_to: own.read_to.or(ended.filter_map(|parent| parent.read_to).max()), ..own }
+        let read_to = own.read_to.or(ended.filter_map(|parent| parent.read_to).max());
+        let continues = own.sequence.is_none() && (own.continues || self.continues(shard, &stored));
+        Progress { read_to, continues, ..own }
+    }
+
+    /// Takes out of `expired` each shard whose checkpoint still tells a listed child where to begin.
+    pub fn keep_needed_parents(
+        &self,
+        expired: &mut BTreeSet<String>,
+        stored: impl Fn(&str) -> Progress,
+    ) {
+        for child in self.0.values() {
+            for parent in &child.parents {
+                if !expired.contains(parent) {
+                    continue;
+                }
+                let own = stored(&child.id);
+                let has_begun = own != Progress::default();
+                if !has_begun || stored(parent).has_history() && !own.has_history() {
+                    expired.remove(parent);
+                }
+            }
+        }
     }
 
     fn parents(&self, shard: &str) -> impl Iterator<Item = &str> + use<'_> {
         self.0.get(shard).into_iter().flat_map(|shard| &shard.parents).map(String::as_str)
     }
 
-    fn ancestors(&self, shard: &str) -> BTreeSet<&str> {
-        let mut found = BTreeSet::new();
+    /// Whether an ancestor has yielded records.
+    fn continues(&self, shard: &str, stored: impl Fn(&str) -> Progress) -> bool {
+        let mut seen = BTreeSet::new();
         let mut pending: Vec<_> = self.parents(shard).collect();
         while let Some(id) = pending.pop() {
-            if found.insert(id) {
+            if seen.insert(id) {
+                if stored(id).has_history() {
+                    return true;
+                }
                 pending.extend(self.parents(id));
             }
         }
-        found
+        false
     }
 }
 

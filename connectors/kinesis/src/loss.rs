@@ -4,11 +4,13 @@
 use std::sync::Arc;
 
 use offtake_core::{Batch, BatchSender, Error, Offsets, Result, TaskContext};
+use tokio::time::Instant;
 
 use crate::client::{Description, Stream};
 use crate::lineage::{self, Lineage};
 use crate::progress::{self, Progress};
 use crate::settings::ON_LOSS;
+use crate::shard_list::Listing;
 
 /// Fails the task, unless the config accepts losses.
 pub fn report(stream: &Stream, task: &TaskContext, cause: &str) -> Result<()> {
@@ -24,8 +26,13 @@ pub fn report(stream: &Stream, task: &TaskContext, cause: &str) -> Result<()> {
 }
 
 /// The cause to report, if a shard that is read up to `read_to` has been overtaken by retention.
-pub fn overtaken(described: &Description, shard: &str, read_to: Option<i64>) -> Option<String> {
-    let (read_to, horizon) = (read_to?, described.horizon()?);
+pub fn overtaken(
+    stream: &Stream,
+    described: &Description,
+    shard: &str,
+    read_to: Option<i64>,
+) -> Option<String> {
+    let (read_to, horizon) = (read_to?, stream.horizon(described)?);
     let time = |millis| chrono::DateTime::from_timestamp_millis(millis).unwrap_or_default();
     (read_to < horizon).then(|| {
         format!(
@@ -35,6 +42,43 @@ pub fn overtaken(described: &Description, shard: &str, read_to: Option<i64>) -> 
             time(horizon)
         )
     })
+}
+
+/// For a shard that the service did not find, with `error`. Returns `Ok` if the shard has expired,
+/// and either nothing in it was unread or the config accepts that.
+pub async fn check_not_found(
+    stream: &Stream,
+    known: &Description,
+    task: &TaskContext,
+    shard: &str,
+    progress: &Progress,
+    error: Error,
+) -> Result<()> {
+    let now = Instant::now();
+    stream.list(Listing::Whole, now, &task.monitor).await?;
+    let (has_expired, is_closed) = {
+        let list = stream.shared.shard_list.borrow();
+        let mut parents = list.lineage.0.values().flat_map(|child| &child.parents);
+        (list.has_expired(shard), parents.any(|parent| parent == shard))
+    };
+    if !has_expired {
+        // A closed shard may have expired a moment before the listing shows it.
+        return Err(if is_closed { Error::transient(error) } else { error });
+    }
+    // Lowering the retention is one way for a shard to vanish.
+    let described = stream.describe(now, &task.monitor).await?;
+    if described.identity.created != known.identity.created {
+        return Err(Error::transient(error));
+    }
+    match overtaken(stream, &described, shard, progress.read_to) {
+        Some(cause) => report(stream, task, &cause),
+        None => {
+            tracing::warn!(
+                "{shard} expired before its end was reached; going on with its children"
+            );
+            Ok(())
+        }
+    }
 }
 
 /// Checks the stored offsets that no reader would: another stream's, and those of shards that have
@@ -62,7 +106,7 @@ pub fn check_offsets(
                 identity.name
             )
         } else if may_have_expired
-            && let Some(cause) = overtaken(described, &shard, progress.read_to)
+            && let Some(cause) = overtaken(stream, described, &shard, progress.read_to)
         {
             progress = Progress { has_ended: true, read_to: None, ..progress };
             cause

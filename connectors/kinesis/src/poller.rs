@@ -93,24 +93,27 @@ impl Poller {
             return Ok(Some(Page { children: Some(Vec::new()), ..Page::default() }));
         };
         let mut permit = self.reserve().await;
-        let called_at = Instant::now();
+        let (called_at, asked_at) = (Instant::now(), self.stream.shared.clock.last_stated());
         self.next_call = called_at + settings.poll_interval;
         let body = self.stream.records(iterator).await.inspect_err(|failure| {
             self.iterator.take_if(|_| failure.is_expired_iterator());
         })?;
         let reply = timeout_at(called_at + settings.timeout, self.read(body, &mut permit)).await;
         let reply = reply.unwrap_or_else(|_| Err("the reply timed out".into()));
+        if reply.is_err() {
+            self.stream.http.reconnect(called_at.into());
+        }
         let Some(reply) = reply.map_err(|cause| CallError::of_reply(&settings, &*cause))? else {
             return Ok(None);
         };
         self.iterator = reply.next_iterator;
         let limit = settings.record_limit as usize;
-        let page = Page::new(reply.records, limit, reply.lag, reply.received_at);
+        let page = Page::new(reply.records, limit, reply.lag, self.stream.shared.clock.millis());
         if page.records.is_empty() && page.is_caught_up() {
             self.next_call = self.next_call.max(Instant::now() + settings.idle_pause);
         }
         let children = self.iterator.is_none().then_some(reply.children);
-        Ok(Some(Page { permit, children, ..page }))
+        Ok(Some(Page { permit, children, asked_at, ..page }))
     }
 }
 

@@ -6,6 +6,8 @@ pub const SHARD_ID: &str = "shardId";
 pub const SEQUENCE_NUMBER: &str = "sequenceNumber";
 const ENDED: &str = "ended";
 const READ_TO: &str = "readTo";
+const QUIET_TO: &str = "quietTo";
+const CONTINUES: &str = "continues";
 const FOREIGN: &str = "foreign";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -17,12 +19,22 @@ pub struct Progress {
     pub is_foreign: bool,
     /// Everything that arrived before this time, in epoch milliseconds, has been read.
     pub read_to: Option<i64>,
+    /// The shard has had no record since the last one read, up to this time on the service's clock
+    /// and for a margin after it. Unlike `read_to`, which is an estimate, it is safe to open there.
+    pub quiet_to: Option<i64>,
+    /// An ancestor has yielded records. It is kept here too, so that the ancestor can be forgotten.
+    pub continues: bool,
     pub has_ended: bool,
 }
 
 impl Progress {
     pub fn resume_after(&self) -> Option<&str> {
         self.sequence.as_deref().filter(|_| !self.is_foreign)
+    }
+
+    /// Whether all of each child follows records that were delivered.
+    pub fn has_history(&self) -> bool {
+        self.sequence.is_some() || self.continues
     }
 }
 
@@ -71,6 +83,8 @@ impl Identity {
             sequence,
             is_foreign: checkpoint.notes.contains_key(FOREIGN),
             read_to: checkpoint.notes.get(READ_TO).and_then(|millis| millis.as_i64()),
+            quiet_to: checkpoint.notes.get(QUIET_TO).and_then(|millis| millis.as_i64()),
+            continues: checkpoint.notes.contains_key(CONTINUES),
             has_ended: checkpoint.notes.contains_key(ENDED),
         }
     }
@@ -78,6 +92,10 @@ impl Identity {
     pub fn checkpoint(&self, progress: &Progress) -> Checkpoint {
         let mut notes = self.notes();
         notes.extend(progress.read_to.map(|millis| (READ_TO.to_owned(), millis.into())));
+        notes.extend(progress.quiet_to.map(|millis| (QUIET_TO.to_owned(), millis.into())));
+        if progress.continues && progress.sequence.is_none() {
+            notes.insert(CONTINUES.to_owned(), true.into());
+        }
         notes.extend(progress.is_foreign.then(|| (FOREIGN.to_owned(), true.into())));
         notes.extend(progress.has_ended.then(|| (ENDED.to_owned(), true.into())));
         let offset =

@@ -5,18 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use offtake_core::{
-    Ack, Backoff, Batch, BatchSender, Budget, Permit, Position, Record, Rejected, Result,
+    Ack, Backoff, Batch, BatchSender, Budget, Error, Permit, Position, Record, Rejected, Result,
     TaskContext, Unkept,
 };
-use tokio::sync::watch;
+use tokio::time::Instant;
 
 use crate::client::{Description, Stream};
+use crate::failure::CallError;
 use crate::feed::{Feed, Page};
 use crate::lineage::{Resume, Shard};
 use crate::loss;
 use crate::progress::Progress;
 use crate::shard_budget::{LARGEST_REPLY, ShardBudget};
-use crate::shard_list::{ShardList, mark_caught_up};
 use crate::unpack::Unpacker;
 
 /// Enough to fetch while the last batch is delivered; more would only fill memory.
@@ -27,6 +27,15 @@ const THROTTLES_BEFORE_REPORT: u32 = 5;
 const HEARTBEAT_MS: i64 = 5 * 60_000;
 /// A reader at the very edge of retention has this long to pull ahead before that counts as a loss.
 const HEAD_START_MS: i64 = 5 * 60_000;
+/// Arrival times are approximate and not quite in order, so a quiet shard reopens this much early.
+const QUIET_MARGIN_MS: i64 = 5 * 60_000;
+
+pub enum Ending {
+    /// The shard is read to its end, where the service named these.
+    Children(Vec<Shard>),
+    /// The service does not find the shard, which was read this far.
+    NotFound(Progress, Error),
+}
 
 pub struct Reader {
     pub stream: Arc<Stream>,
@@ -40,8 +49,10 @@ pub struct Reader {
     pub progress: Progress,
     pub sender: BatchSender,
     pub task: TaskContext,
-    /// Where to report catching up, in a bounded run.
-    pub shard_list: Option<watch::Sender<ShardList>>,
+    /// The last record read arrived no later than this.
+    pub last_record_at: Option<i64>,
+    /// Whether the run ends once every shard has caught up.
+    pub is_bounded: bool,
 }
 
 /// Kinesis needs no acknowledgement. This holds one of the shard's `BATCHES_AHEAD` slots until the
@@ -94,16 +105,23 @@ impl Weights {
 }
 
 impl Reader {
-    /// Returns the shard's id and whichever children the service named.
-    pub async fn run(mut self) -> Result<(String, Vec<Shard>)> {
+    /// `sent` is the shard's stored progress. Returns its id, and how it ended.
+    pub async fn run(mut self, mut sent: Progress) -> Result<(String, Ending)> {
         let slots = Budget::new(BATCHES_AHEAD);
-        let mut sent = self.progress.clone();
         if self.progress.read_to.is_none() {
             self.give_head_start();
         }
         loop {
             let slot = slots.reserve(1).await;
-            let mut page = self.fetch().await?;
+            let mut page = match self.fetch().await {
+                Ok(page) => page,
+                Err(failure) if failure.is("ResourceNotFoundException") => {
+                    self.task.monitor.recovered(&self.shard);
+                    self.task.monitor.set_lag(&self.shard, None);
+                    return Ok((self.shard, Ending::NotFound(self.progress, failure.error)));
+                }
+                Err(failure) => return Err(failure.error),
+            };
             let (is_caught_up, children) = (page.is_caught_up(), page.children.take());
             self.task.monitor.set_lag(&self.shard, page.lag.filter(|_| children.is_none()));
             if !page.records.is_empty() {
@@ -113,7 +131,9 @@ impl Reader {
                 self.unpack(page, slot, &slots).await?;
             let heartbeat_is_due =
                 self.progress.read_to > sent.read_to.map(|at| at.saturating_add(HEARTBEAT_MS));
-            if !records.is_empty() || self.progress.sequence != sent.sequence || heartbeat_is_due {
+            let has_moved = self.progress.sequence != sent.sequence
+                || self.progress.has_history() != sent.has_history();
+            if !records.is_empty() || has_moved || heartbeat_is_due {
                 self.send(records, permit, slot);
                 sent = self.progress.clone();
             }
@@ -126,15 +146,15 @@ impl Reader {
                 self.progress.has_ended = true;
                 self.send(Vec::new(), Permit::default(), Permit::default());
                 tracing::info!("{} is read to its end", self.shard);
-                return Ok((self.shard, children));
+                return Ok((self.shard, Ending::Children(children)));
             }
-            if let Some(shard_list) = self.shard_list.as_ref().filter(|_| is_caught_up) {
-                mark_caught_up(shard_list, &self.shard);
+            if self.is_bounded && is_caught_up {
+                self.stream.mark_caught_up(&self.shard);
             }
         }
     }
 
-    async fn fetch(&mut self) -> Result<Page> {
+    async fn fetch(&mut self) -> Result<Page, CallError> {
         let monitor = self.task.monitor.clone();
         let mut faults = Backoff::default();
         let mut throttling =
@@ -147,6 +167,7 @@ impl Reader {
             }
             match fetched {
                 Ok(page) => {
+                    monitor.source_worked();
                     monitor.recovered(&self.shard);
                     return Ok(page);
                 }
@@ -162,7 +183,7 @@ impl Reader {
                     monitor.retrying(&self.shard, failure.error);
                     faults.wait().await;
                 }
-                Err(failure) => return Err(failure.error),
+                Err(failure) => return Err(failure),
             }
         }
     }
@@ -170,27 +191,39 @@ impl Reader {
     /// Whether retention has overtaken the reader, which now stands at the oldest record instead.
     async fn skip_expired_records(&mut self) -> Result<bool> {
         let read_to = self.progress.read_to;
-        if loss::overtaken(&self.described, &self.shard, read_to).is_none() {
+        if loss::overtaken(&self.stream, &self.described, &self.shard, read_to).is_none() {
             return Ok(false);
         }
         // Raising the retention is what operators do when a reader falls behind.
-        self.described.retention = self.stream.describe(&self.task.monitor).await?.retention;
-        let Some(cause) = loss::overtaken(&self.described, &self.shard, read_to) else {
+        let described = self.stream.describe(Instant::now(), &self.task.monitor).await?;
+        self.described.retention = described.retention;
+        let Some(cause) = loss::overtaken(&self.stream, &self.described, &self.shard, read_to)
+        else {
             return Ok(false);
         };
         loss::report(&self.stream, &self.task, &cause)?;
         self.give_head_start();
-        self.resume = Resume::TrimHorizon;
+        (self.resume, self.progress.quiet_to) = (Resume::TrimHorizon, None);
         self.feed.forget_position();
         Ok(true)
     }
 
     fn give_head_start(&mut self) {
-        self.advance(self.described.horizon().map(|horizon| horizon + HEAD_START_MS));
+        self.advance(self.stream.horizon(&self.described).map(|horizon| horizon + HEAD_START_MS));
     }
 
     fn advance(&mut self, read_to: Option<i64>) {
         self.progress.read_to = self.progress.read_to.max(read_to);
+    }
+
+    /// For an empty page with no lag, which shows that all that had arrived by `asked_at` is read.
+    fn note_quiet(&mut self, asked_at: i64) {
+        let quiet_to = Some(asked_at - QUIET_MARGIN_MS);
+        // A shard that was opened at a time may hold unread records from before it.
+        let is_read_whole = !matches!(self.resume, Resume::At(_));
+        if is_read_whole && self.last_record_at < quiet_to {
+            self.progress.quiet_to = quiet_to;
+        }
     }
 
     fn is_unread(&self, record: &Record) -> bool {
@@ -205,10 +238,13 @@ impl Reader {
     /// A page that unpacks to more than the largest reservation goes in several batches, one at a
     /// time, of which all but the last are sent here.
     async fn unpack(&mut self, page: Page, mut slot: Permit, slots: &Budget) -> Result<Unpacked> {
-        let Page { records: mut packed, mut permit, read_to, .. } = page;
+        let Page { records: mut packed, mut permit, read_to, lag, asked_at, .. } = page;
         if packed.is_empty() {
             // Whatever the lag, nothing here was waiting to be read.
             self.give_head_start();
+            if let (Some(0), Some(asked_at)) = (lag, asked_at) {
+                self.note_quiet(asked_at);
+            }
         }
         packed.drain(..packed.iter().take_while(|record| !self.is_unread(record)).count());
         let mut records = Vec::with_capacity(packed.len());
@@ -261,8 +297,8 @@ impl Reader {
     }
 
     fn finish_page(&mut self, read_to: Option<i64>, weights: &Weights) {
-        if let Some(sequence) = self.progress.resume_after() {
-            self.resume = Resume::After(sequence.to_owned());
+        if let Some(resume) = Resume::of(&self.progress) {
+            self.resume = resume;
         }
         self.advance(read_to);
         if weights.page > 0 {
@@ -275,6 +311,7 @@ impl Reader {
             self.progress.sequence.get_or_insert_default().clone_from(sequence);
         }
         self.progress.is_foreign = false;
+        (self.progress.quiet_to, self.last_record_at) = (None, record.timestamp);
         self.advance(record.timestamp);
     }
 

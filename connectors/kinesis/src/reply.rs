@@ -17,8 +17,6 @@ pub struct Reply {
     /// Where a new subscription goes on.
     pub continuation: Option<String>,
     pub lag: Option<i64>,
-    /// Epoch milliseconds.
-    pub received_at: i64,
     pub children: Vec<Shard>,
 }
 
@@ -100,7 +98,6 @@ pub fn decode(body: &[u8]) -> Result<Reply, BoxError> {
         next_iterator: wire.next_shard_iterator,
         continuation: wire.continuation_sequence_number.filter(|number| !number.is_empty()),
         lag: wire.millis_behind_latest,
-        received_at: offtake_core::now_millis(),
         children: children.collect(),
     })
 }

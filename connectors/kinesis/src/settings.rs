@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use aws_smithy_http_client::proxy::ProxyConfig;
 use chrono::DateTime;
+use offtake_aws::Login;
 use offtake_core::config::aws::{
     ACCESS_KEY, ROLE, ROLE_EXTERNAL_ID, ROLE_SESSION, SECRET_KEY, SESSION_TOKEN, STS_ENDPOINT,
 };
-use offtake_core::config::{Config, Key, Problems, Secret};
+use offtake_core::config::{Config, Key, Problems};
 use regex::{Regex, RegexBuilder};
 
 use crate::unpack;
@@ -93,13 +94,16 @@ const PROVIDER: Key = Key::text(
     "kinesis.credentials.provider.class",
     "Accepted when it names the default chain or Confluent's AwsAssumeRoleCredentialsProvider.",
 );
-const PROXY: Key = Key::text("kinesis.proxy.url", "An HTTP proxy for calls to AWS.");
+const PROXY: Key = Key::text(
+    "kinesis.proxy.url",
+    "An HTTP proxy for calls to Kinesis and STS, in place of `HTTPS_PROXY`.",
+);
 const PROXY_USER: Key =
     Key::text("kinesis.proxy.username", "The proxy's user.").also(&["kinesis.proxy.user"]);
 const PROXY_PASSWORD: Key = Key::secret("kinesis.proxy.password", "The proxy's password.");
 const PROXY_BYPASS: Key = Key::list(
     "kinesis.non.proxy.hosts",
-    "Hosts to reach without the proxy; `*.example.com` covers a domain.",
+    "Hosts to reach without the proxy, beside those of `NO_PROXY`; `*.example.com` covers a domain.",
 );
 
 pub const KEYS: &[Key] = &[
@@ -161,22 +165,8 @@ pub struct Settings {
     pub discovery: Duration,
     pub timeout: Duration,
     pub endpoint: Option<String>,
-    pub static_key: Option<StaticKey>,
-    pub role: Option<Role>,
+    pub login: Login,
     pub proxy: Option<ProxyConfig>,
-}
-
-pub struct StaticKey {
-    pub id: Secret,
-    pub secret: Secret,
-    pub session_token: Option<Secret>,
-}
-
-pub struct Role {
-    pub arn: String,
-    pub session_name: String,
-    pub external_id: Option<Secret>,
-    pub endpoint: Option<String>,
 }
 
 impl Settings {
@@ -190,24 +180,22 @@ impl Settings {
                 "a regular expression without look-around or backreferences",
             )
         });
+        let mut region = region(config, problems);
+        if let Some(of_arn) = arn_region {
+            if config.is_set(&REGION) && region != of_arn {
+                problems.invalid(config, &REGION, format!("{of_arn}, as in the stream's ARN"));
+            }
+            region = of_arn.to_owned();
+        }
+        check_static_key(config, problems);
+        check_role(config, problems);
         Some(Self {
             stream,
             arn: arn_region.and(config.string(&STREAM)),
             consumer: consumer(config, problems),
             accepts_loss: config.choice(&ON_LOSS) == "continue",
-            region: match (region(config, problems), arn_region) {
-                (region, None) => region,
-                (region, Some(of_arn)) => {
-                    if config.is_set(&REGION) && region != of_arn {
-                        problems.invalid(
-                            config,
-                            &REGION,
-                            format!("{of_arn}, as in the stream's ARN"),
-                        );
-                    }
-                    of_arn.to_owned()
-                }
-            },
+            login: Login::of(config, &region),
+            region,
             start: start(config, problems),
             record_limit: config.int(&RECORD_LIMIT),
             poll_interval: config.millis(&POLL_INTERVAL),
@@ -216,8 +204,6 @@ impl Settings {
             discovery: config.millis(&DISCOVERY),
             timeout: config.millis(&TIMEOUT),
             endpoint: endpoint(config, &ENDPOINT, problems),
-            static_key: static_key(config, problems),
-            role: role(config, problems),
             proxy: proxy(config, problems),
             shards: shards.ok()?,
         })
@@ -324,7 +310,7 @@ fn endpoint(config: &Config, key: &Key, problems: &mut Problems) -> Option<Strin
     Some(text)
 }
 
-fn static_key(config: &Config, problems: &mut Problems) -> Option<StaticKey> {
+fn check_static_key(config: &Config, problems: &mut Problems) {
     if [ACCESS_KEY, SECRET_KEY, SESSION_TOKEN].iter().any(|key| config.is_set(key)) {
         for missing in [ACCESS_KEY, SECRET_KEY].iter().filter(|key| !config.is_set(key)) {
             problems.error(missing.name, "is missing; a static key needs both its id and its secret. Remove all of it to use the default credential chain");
@@ -336,14 +322,9 @@ fn static_key(config: &Config, problems: &mut Problems) -> Option<StaticKey> {
             problems.invalid(config, &key, "printable ASCII with no spaces or line breaks");
         }
     }
-    Some(StaticKey {
-        id: config.secret(&ACCESS_KEY)?,
-        secret: config.secret(&SECRET_KEY)?,
-        session_token: config.secret(&SESSION_TOKEN),
-    })
 }
 
-fn role(config: &Config, problems: &mut Problems) -> Option<Role> {
+fn check_role(config: &Config, problems: &mut Problems) {
     let provider = config.text(&PROVIDER).and_then(|class| class.rsplit('.').next());
     let wants_role = provider == Some("AwsAssumeRoleCredentialsProvider");
     if !wants_role
@@ -359,12 +340,9 @@ fn role(config: &Config, problems: &mut Problems) -> Option<Role> {
     {
         problems.error(ROLE.name, "is required by the other settings for assuming a role");
     }
-    Some(Role {
-        arn: config.string(&ROLE)?,
-        session_name: config.string(&ROLE_SESSION)?,
-        external_id: config.secret(&ROLE_EXTERNAL_ID),
-        endpoint: endpoint(config, &STS_ENDPOINT, problems),
-    })
+    if config.is_set(&ROLE) {
+        endpoint(config, &STS_ENDPOINT, problems);
+    }
 }
 
 fn proxy(config: &Config, problems: &mut Problems) -> Option<ProxyConfig> {
@@ -374,5 +352,7 @@ fn proxy(config: &Config, problems: &mut Problems) -> Option<ProxyConfig> {
     if let Some(user) = config.text(&PROXY_USER) {
         proxy = proxy.with_basic_auth(user, config.text(&PROXY_PASSWORD).unwrap_or_default());
     }
-    Some(proxy.no_proxy(config.list(&PROXY_BYPASS).join(",").replace('|', ",").replace("*.", ".")))
+    let own = config.list(&PROXY_BYPASS).join(",").replace('|', ",").replace("*.", ".");
+    let usual = std::env::var("NO_PROXY").or_else(|_| std::env::var("no_proxy"));
+    Some(proxy.no_proxy(format!("{own},{}", usual.unwrap_or_default())))
 }

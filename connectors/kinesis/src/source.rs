@@ -1,59 +1,80 @@
-//! One task: follows the stream's shards, and runs a reader for each that is its own and is ready.
+//! One task: follows the stream's shards, runs a reader for each that is its own and is ready, and
+//! forgets those that have expired.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::iter::{from_fn, once};
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
-use offtake_core::{BatchSender, Error, Result, Source, SourceContext};
-use tokio::sync::{Semaphore, SetOnce, watch};
+use offtake_core::{Backoff, Batch, BatchSender, Checkpoint, Error, Result, Source, SourceContext};
+use tokio::sync::{Semaphore, SetOnce};
 use tokio::task::JoinSet;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 use tracing::Instrument;
 
 use crate::client::{Description, Stream};
 use crate::fan_out::{self, Subscriber};
 use crate::lineage::{self, Lineage, Resume, Shard, ShardState};
 use crate::poller::Poller;
-use crate::progress::Progress;
-use crate::reader::Reader;
+use crate::progress::{self, Progress};
+use crate::reader::{Ending, Reader};
 use crate::shard_budget::ShardBudget;
-use crate::shard_list::{ShardList, mark_caught_up};
+use crate::shard_list::Listing;
 use crate::subscription::MAX_BLOCKED;
 use crate::unpack::Unpacker;
 use crate::{loss, start};
 
+/// A task that starts takes a description of the stream that another got this recently.
+const DESCRIPTION_LIFE: Duration = Duration::from_secs(10);
+/// A parent may be hours behind, so looks for its last commit slow down to this.
+const SLOWEST_COMMIT_POLL: Duration = Duration::from_secs(1);
+
 pub struct KinesisSource {
     pub stream: Arc<Stream>,
+    /// The fan-out consumer's name or ARN. Without one, the task polls.
+    pub consumer: Option<String>,
     pub unpacker: Unpacker,
     pub context: SourceContext,
-    pub shard_list: watch::Sender<ShardList>,
+    /// When the offsets had been read. An earlier listing may have shards that they have forgotten.
+    pub opened_at: Instant,
 }
 
 #[async_trait]
 impl Source for KinesisSource {
     async fn read(&mut self, sender: BatchSender) -> Result<()> {
-        let task = &self.context.task;
+        let (stream, task) = (&self.stream, &self.context.task);
         // What an earlier run of this task had read may not have been committed.
-        self.shard_list
-            .send_modify(|shard_list| shard_list.caught_up.retain(|shard| !self.owns(shard)));
-        let (described, ()) =
-            tokio::try_join!(self.stream.describe(&task.monitor), self.list(Vec::new()))?;
-        let lineage = self.shard_list.borrow().lineage.clone();
-        let offsets = &self.context.offsets;
-        loss::check_offsets(&self.stream, &described, task, offsets, &lineage, &sender)?;
-        let start =
-            start::resolve(&self.stream, &self.context, &described.identity, &sender).await?;
-        let method = match &self.stream.settings.consumer {
+        let shard_list = &stream.shared.shard_list;
+        shard_list.send_modify(|list| list.caught_up.retain(|shard| !self.owns(shard)));
+        let recently = self.opened_at.checked_sub(DESCRIPTION_LIFE).unwrap_or(self.opened_at);
+        let (described, ()) = tokio::try_join!(
+            stream.describe(recently, &task.monitor),
+            stream.list(Listing::Whole, self.opened_at, &task.monitor)
+        )?;
+        loss::check_offsets(
+            stream,
+            &described,
+            task,
+            &self.context.offsets,
+            &self.lineage(),
+            &sender,
+        )?;
+        let start = start::resolve(stream, &self.context, &described.identity, &sender).await?;
+        let method = match &self.consumer {
             Some(name) => Method::FanOut {
-                arn: fan_out::consumer_arn(&self.stream, &described, name, &task.monitor).await?,
+                arn: fan_out::consumer_arn(stream, &described, name, self.opened_at, &task.monitor)
+                    .await?,
                 blocked: Arc::new(Semaphore::new(MAX_BLOCKED)),
             },
             None => Method::Polling { first_length: Arc::default() },
         };
-        let run = Run { described, start, method, sender };
-        match self.follow(&run).await {
-            Err(error) if self.is_recreated(&run.described).await => {
+        let (stages, readers) = (self.stored_shards(), JoinSet::new());
+        let mut run = Run { described, start, method, sender, stages, readers };
+        let outcome = self.follow(&mut run).await;
+        drop(run.readers);
+        match outcome {
+            Err(error) if !error.is_denied() && self.is_recreated(&run.described).await => {
                 Err(Error::transient(format!("the stream was recreated: {error}")))
             }
             outcome => outcome,
@@ -61,12 +82,22 @@ impl Source for KinesisSource {
     }
 }
 
-/// What a task has settled before it reads.
 struct Run {
     described: Description,
     start: Resume,
     method: Method,
     sender: BatchSender,
+    /// The task's own shards that have a checkpoint, or will have one.
+    stages: BTreeMap<String, Stage>,
+    readers: JoinSet<Result<(String, Ending)>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    /// An earlier run left a checkpoint, and this one has not begun it.
+    Stored,
+    Reading,
+    Ended,
 }
 
 /// How the task reads, with what its shards' feeds share.
@@ -76,62 +107,155 @@ enum Method {
 }
 
 impl KinesisSource {
-    async fn follow(&self, run: &Run) -> Result<()> {
-        let mut changes = self.shard_list.subscribe();
-        let mut begun = BTreeSet::new();
-        let mut readers = JoinSet::new();
+    async fn follow(&self, run: &mut Run) -> Result<()> {
+        let monitor = &self.context.task.monitor;
+        let mut changes = self.stream.shared.shard_list.subscribe();
+        let mut commit_poll = Backoff::new(start::COMMIT_POLL, SLOWEST_COMMIT_POLL);
+        let mut swept_listing = None;
         loop {
-            let lineage = changes.borrow_and_update().lineage.clone();
-            let mut waiting: Vec<_> = lineage
-                .0
-                .values()
-                .filter(|shard| self.owns(&shard.id) && !begun.contains(&shard.id))
-                .collect();
-            if !waiting.is_empty() {
-                let offsets = self.context.task.load_offsets().await?;
-                let stored = |shard: &str| run.described.identity.progress(shard, &offsets);
-                waiting.retain(|shard| {
-                    match lineage.state_of(&shard.id, stored, &run.start) {
-                        ShardState::AwaitsParent => return true,
-                        ShardState::Ended => mark_caught_up(&self.shard_list, &shard.id),
-                        ShardState::Ready(resume) => {
-                            let progress = lineage.progress(&shard.id, stored);
-                            let reader = self.reader(run, shard, resume, progress);
-                            readers.spawn(reader.run().in_current_span());
-                        }
-                    }
-                    !begun.insert(shard.id.clone())
-                });
+            let listed_at = changes.borrow_and_update().listed_at;
+            let awaits_parent = self.start_readers(run).await?;
+            if run.readers.is_empty() {
+                // With nothing to read, a listing is all that can show that this task has access.
+                monitor.source_worked();
+            }
+            if swept_listing != listed_at {
+                self.forget_expired(run).await?;
+                swept_listing = listed_at;
             }
             if self.context.until_idle.is_some() && self.all_caught_up() {
                 return Ok(());
             }
+            let due = listed_at.unwrap_or_else(Instant::now) + self.stream.settings.discovery;
             tokio::select! {
-                Some(first) = readers.join_next() => {
-                    let (mut ended, mut announced) = (Vec::new(), Vec::new());
-                    for outcome in once(first).chain(from_fn(|| readers.try_join_next())) {
-                        let (shard, children) = outcome??;
-                        ended.push(shard);
-                        announced.extend(children);
-                    }
-                    // A shard's children must be known before it counts as done.
-                    self.list(announced).await?;
-                    ended.iter().for_each(|shard| mark_caught_up(&self.shard_list, shard));
+                Some(first) = run.readers.join_next() => {
+                    let endings = once(first).chain(from_fn(|| run.readers.try_join_next()));
+                    let endings = endings.map(|outcome| outcome?).collect::<Result<_>>()?;
+                    self.finish(run, endings).await?;
+                    commit_poll.reset();
                 }
-                _ = changes.changed() => {}
-                () = tokio::time::sleep(start::COMMIT_POLL), if !waiting.is_empty() => {}
-                () = tokio::time::sleep_until(self.next_listing()) => {
-                    if self.next_listing() <= Instant::now() {
-                        self.list(Vec::new()).await?;
-                    }
-                }
+                _ = changes.changed() => commit_poll.reset(),
+                () = commit_poll.wait(), if awaits_parent => {}
+                () = sleep_until(due) => self.stream.list(Listing::NewShards, due, monitor).await?,
             }
         }
     }
 
+    /// Returns whether a shard is left waiting for a parent.
+    async fn start_readers(&self, run: &mut Run) -> Result<bool> {
+        let lineage = self.lineage();
+        let is_waiting = |shard: &&Shard| {
+            self.owns(&shard.id) && matches!(run.stages.get(&shard.id), None | Some(Stage::Stored))
+        };
+        let waiting: Vec<_> = lineage.0.values().filter(is_waiting).collect();
+        if waiting.is_empty() {
+            return Ok(false);
+        }
+        let offsets = self.context.task.load_offsets().await?;
+        let stored = |shard: &str| run.described.identity.progress(shard, &offsets);
+        let mut awaits_parent = false;
+        for shard in waiting {
+            match lineage.state_of(&shard.id, stored, &run.start) {
+                ShardState::AwaitsParent => awaits_parent = true,
+                ShardState::Ended => {
+                    run.stages.insert(shard.id.clone(), Stage::Ended);
+                    self.stream.mark_caught_up(&shard.id);
+                }
+                ShardState::Ready(resume) => {
+                    let reader =
+                        self.reader(run, shard, resume, lineage.progress(&shard.id, stored));
+                    run.readers.spawn(reader.run(stored(&shard.id)).in_current_span());
+                    run.stages.insert(shard.id.clone(), Stage::Reading);
+                }
+            }
+        }
+        Ok(awaits_parent)
+    }
+
+    async fn finish(&self, run: &mut Run, endings: Vec<(String, Ending)>) -> Result<()> {
+        let task = &self.context.task;
+        let (mut ended, mut named) = (Vec::new(), Vec::new());
+        for (shard, ending) in endings {
+            match ending {
+                Ending::Children(children) => {
+                    named.push((!children.is_empty()).then_some(children))
+                }
+                Ending::NotFound(progress, error) => {
+                    loss::check_not_found(
+                        &self.stream,
+                        &run.described,
+                        task,
+                        &shard,
+                        &progress,
+                        error,
+                    )
+                    .await?;
+                    let checkpoint = run
+                        .described
+                        .identity
+                        .checkpoint(&Progress { has_ended: true, ..progress });
+                    self.commit(run, &shard, checkpoint);
+                }
+            }
+            ended.push(shard);
+        }
+        // A shard's children must be known before it counts as done.
+        let children = named.into_iter().collect::<Option<Vec<_>>>();
+        self.stream.find_children(children.map(|all| all.concat()), &task.monitor).await?;
+        for shard in ended {
+            self.stream.mark_caught_up(&shard);
+            run.stages.insert(shard, Stage::Ended);
+        }
+        Ok(())
+    }
+
+    /// Removes the checkpoints of shards that have expired, once nothing depends on them.
+    async fn forget_expired(&self, run: &mut Run) -> Result<()> {
+        let (lineage, mut expired) = {
+            let list = self.stream.shared.shard_list.borrow();
+            let idle = run.stages.iter().filter(|(_, stage)| **stage != Stage::Reading);
+            let expired = idle.map(|(shard, _)| shard).filter(|shard| list.has_expired(shard));
+            (list.lineage.clone(), expired.cloned().collect::<BTreeSet<_>>())
+        };
+        if expired.is_empty() {
+            return Ok(());
+        }
+        let offsets = self.context.task.load_offsets().await?;
+        let stored = |shard: &str| run.described.identity.progress(shard, &offsets);
+        lineage.keep_needed_parents(&mut expired, stored);
+        for shard in expired {
+            let Progress { has_ended, read_to, .. } = stored(&shard);
+            // The sign of a loss stays until that has been reported.
+            if has_ended || loss::overtaken(&self.stream, &run.described, &shard, read_to).is_none()
+            {
+                tracing::debug!("{shard} has expired, and its offset is removed");
+                self.commit(run, &shard, Checkpoint::forget());
+                run.stages.remove(&shard);
+            }
+        }
+        Ok(())
+    }
+
+    fn commit(&self, run: &Run, shard: &str, checkpoint: Checkpoint) {
+        let partition = run.described.identity.partition(shard, None);
+        run.sender.send(Batch::empty(Arc::new(partition), checkpoint));
+    }
+
+    /// An offset with no notes is a JVM worker's or an operator's. Nothing shows that it is from this
+    /// stream, so it is not removed.
+    fn stored_shards(&self) -> BTreeMap<String, Stage> {
+        let noted = self.context.offsets.iter().filter(|(_, at)| !at.checkpoint.notes.is_empty());
+        noted
+            .filter_map(|(slot, _)| progress::shard_of(slot))
+            .filter(|shard| self.owns(shard) && self.stream.settings.shards.is_match(shard))
+            .map(|shard| (shard, Stage::Stored))
+            .collect()
+    }
+
     /// Calls fail in several ways on a recreated stream. A fresh start names the real cause.
     async fn is_recreated(&self, known: &Description) -> bool {
-        let now = self.stream.try_describe().await.ok().and_then(|now| now.identity.created);
+        let now = self.stream.try_describe(Instant::now()).await;
+        let now = now.ok().and_then(|now| now.identity.created);
         now.zip(known.identity.created).is_some_and(|(now, known)| now != known)
     }
 
@@ -140,43 +264,13 @@ impl KinesisSource {
         lineage::owner(shard, task.task_count) == task.task_id
     }
 
+    fn lineage(&self) -> Arc<Lineage> {
+        self.stream.shared.shard_list.borrow().lineage.clone()
+    }
+
     fn all_caught_up(&self) -> bool {
-        let shard_list = self.shard_list.borrow();
+        let shard_list = self.stream.shared.shard_list.borrow();
         shard_list.lineage.0.keys().all(|shard| shard_list.caught_up.contains(shard))
-    }
-
-    /// Later tasks wait a little longer, so that they usually find the listing already renewed.
-    fn next_listing(&self) -> Instant {
-        let stagger = if self.context.task.task_id == 0 { 1.0 } else { 1.25 };
-        let listed_at = self.shard_list.borrow().listed_at.unwrap_or_else(Instant::now);
-        listed_at + self.stream.settings.discovery.mul_f64(stagger)
-    }
-
-    /// Renews the shard list. `announced` are shards that a reply named, which the list may yet lack.
-    async fn list(&self, announced: Vec<Shard>) -> Result<()> {
-        let asked_at = Some(Instant::now());
-        let listed =
-            self.context.task.monitor.retry("listing shards", || self.stream.list_shards()).await?;
-        let wanted = announced
-            .into_iter()
-            .chain(listed)
-            .filter(|shard| self.stream.settings.shards.is_match(&shard.id));
-        let mut lineage = Lineage(wanted.map(|shard| (shard.id.clone(), shard)).collect());
-        if lineage.0.is_empty() {
-            let stream = &self.stream.settings.stream;
-            return Err(Error::fatal(format!(
-                "no shard of stream {stream} matches kinesis.shard.id; correct it or remove it"
-            )));
-        }
-        self.shard_list.send_modify(|shard_list| {
-            if shard_list.listed_at > asked_at {
-                // Another task asked later and was answered first.
-                lineage.0.extend(shard_list.lineage.0.clone());
-            }
-            shard_list.lineage = Arc::new(lineage);
-            shard_list.listed_at = shard_list.listed_at.max(asked_at);
-        });
-        Ok(())
     }
 
     fn reader(&self, run: &Run, shard: &Shard, resume: Resume, progress: Progress) -> Reader {
@@ -189,7 +283,7 @@ impl KinesisSource {
                     Box::new(Poller::new(stream, id, room.clone(), first_length.clone()))
                 }
                 Method::FanOut { arn, blocked } => Box::new(Subscriber::new(
-                    stream,
+                    &stream,
                     arn.clone(),
                     id,
                     room.clone(),
@@ -203,10 +297,11 @@ impl KinesisSource {
             shard: shard.id.clone(),
             hash_keys: shard.hash_keys.clone(),
             resume,
+            last_record_at: progress.resume_after().and(progress.read_to),
             progress,
             sender: run.sender.clone(),
             task: self.context.task.clone(),
-            shard_list: self.context.until_idle.map(|_| self.shard_list.clone()),
+            is_bounded: self.context.until_idle.is_some(),
         }
     }
 }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use offtake_core::{
-    Batch, BatchSender, Checkpoint, Fields, OffsetKey, Partition, Result, Seek, SourceContext,
+    Batch, BatchSender, Checkpoint, Error, Fields, OffsetKey, Partition, Result, Seek,
+    SourceContext,
 };
 
 use crate::client::Stream;
@@ -47,7 +48,10 @@ pub async fn resolve(
             return Ok(Resume::At(millis));
         }
         if std::mem::take(&mut to_propose) {
-            let now = task.monitor.retry("kinesis", || stream.clock()).await?;
+            // That is the time of this run's listing, or of a later reply.
+            let now = stream.shared.clock.last_stated().ok_or_else(|| {
+                Error::fatal("the endpoint's replies carry no Date, so LATEST cannot be fixed to a time; use kinesis.position=AT_TIMESTAMP")
+            })?;
             let mut notes = identity.notes();
             notes.insert(LATEST.into(), (now - CLOCK_MARGIN_MS).into());
             let partition = Partition {

@@ -9,6 +9,7 @@ use std::time::Duration;
 use aws_sdk_kinesis::error::BoxError;
 use aws_smithy_eventstream::frame::read_message_from;
 use aws_smithy_eventstream::smithy::parse_response_headers;
+use offtake_aws::ServiceClock;
 use offtake_core::{Permit, causes};
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -29,8 +30,8 @@ pub const MAX_BLOCKED: usize = 16;
 const LONGEST_BLOCK: Duration = Duration::from_secs(5);
 
 pub enum Push {
-    /// `length` is the event's on the wire.
-    Event { reply: Reply, length: usize, permit: Permit },
+    /// `length` is the event's on the wire, and `received_at` is by the service's clock.
+    Event { reply: Reply, length: usize, permit: Permit, received_at: i64 },
     /// The subscription was given up, with no room for an event of this length.
     NoRoom { length: usize },
     /// The subscription has run out, as each does within five minutes.
@@ -58,6 +59,7 @@ impl Subscription {
 
 pub struct Receiver {
     pub settings: Arc<Settings>,
+    pub clock: ServiceClock,
     pub body: Body,
     pub room: Arc<ShardBudget>,
     /// Has `MAX_BLOCKED` places, for the whole task.
@@ -91,13 +93,19 @@ impl Receiver {
                 return Ok(Push::NoRoom { length });
             };
             self.read(&mut frame, length).await?;
+            let received_at = self.clock.millis();
             match self.decode(&frame)? {
                 None => self.reserved = Some(permit),
                 Some(reply) if reply.records.is_empty() => {
                     self.reserved = reply.lag.is_some_and(|lag| lag > 0).then_some(permit);
-                    return Ok(Push::Event { reply, length, permit: Permit::default() });
+                    return Ok(Push::Event {
+                        reply,
+                        length,
+                        permit: Permit::default(),
+                        received_at,
+                    });
                 }
-                Some(reply) => return Ok(Push::Event { reply, length, permit }),
+                Some(reply) => return Ok(Push::Event { reply, length, permit, received_at }),
             }
         }
     }

@@ -89,6 +89,20 @@ pub struct Checkpoint {
     pub notes: Fields,
 }
 
+const FORGET: &str = "offtake.forget";
+
+impl Checkpoint {
+    /// For the last, empty batch of a partition that no longer exists. Committing it removes the
+    /// partition from the offsets.
+    pub fn forget() -> Self {
+        Self { offset: None, notes: Fields::from_iter([(FORGET.to_owned(), true.into())]) }
+    }
+
+    pub(crate) fn forgets(&self) -> bool {
+        self.notes.contains_key(FORGET)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Committed {
     pub checkpoint: Checkpoint,

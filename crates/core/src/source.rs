@@ -59,6 +59,12 @@ pub trait SourcePlan: Send + Sync {
         None
     }
 
+    /// The plan to use instead for a preview or a sample, if it differs. That must leave nothing
+    /// behind in the service, and disturb no running task.
+    fn for_preview(self: Arc<Self>) -> Option<Arc<dyn SourcePlan>> {
+        None
+    }
+
     /// The records inside one record of the service, for replaying one that could not be unpacked.
     fn unpack(&self, record: Record) -> Result<Vec<Record>, String> {
         Ok(vec![record])

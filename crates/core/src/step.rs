@@ -80,10 +80,11 @@ impl Step {
             self.parcels[..cut.parcel].iter().map(|batch| (batch, batch.checkpoint.clone()));
         let partial = self.parcels.get(cut.parcel);
         let partial = partial.and_then(|batch| Some((batch, batch.checkpoint_after(cut.record)?)));
-        let change = |(batch, checkpoint): (&EncodedBatch, _)| {
+        let change = |(batch, checkpoint): (&EncodedBatch, Checkpoint)| {
+            let is_kept = !checkpoint.forgets();
             let committed =
                 Committed { checkpoint, task_id: self.task_id, batch_id: self.batch_id };
-            (batch.partition.slot.clone(), Some(committed))
+            (batch.partition.slot.clone(), is_kept.then_some(committed))
         };
         whole.chain(partial).map(change).collect()
     }

@@ -1,35 +1,27 @@
 //! AWS Glue's Schema Registry. Its four calls are signed here, which spares the build a very large SDK crate.
 
-use std::time::SystemTime;
-
 use async_trait::async_trait;
-use aws_config::sts::AssumeRoleProvider;
-use aws_config::{BehaviorVersion, Region};
-use aws_credential_types::Credentials;
-use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
+use aws_credential_types::provider::ProvideCredentials;
 use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
 use aws_sigv4::sign::v4::SigningParams;
-use offtake_core::config::{Config, Key, Problems, aws};
+use aws_smithy_runtime_api::client::orchestrator::HttpRequest;
+use aws_smithy_types::body::SdkBody;
+use aws_smithy_types::byte_stream::ByteStream;
+use offtake_aws::{Http, Login, Network, ServiceClock, credentials_error, is_denial_code};
+use offtake_core::config::{Config, Key, Problems, text};
 use offtake_core::{Error, Result, SchemaDefinition, SchemaFormat, SchemaService, causes};
-use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
-use tokio::sync::OnceCell;
 use url::Url;
 
-use crate::{TIMEOUT, read_json, unreachable};
+use crate::TIMEOUT;
 
+/// A schema is asked for once, so calls are rare. Each gets new credentials and a new connection,
+/// and neither can have gone stale.
 pub struct Glue {
     region: String,
     endpoint: Option<Url>,
-    /// The connector's config, for its `aws.*` keys.
-    login: Config,
-    connection: OnceCell<Connection>,
-}
-
-struct Connection {
-    client: Client,
-    url: String,
-    credentials: SharedCredentialsProvider,
+    login: Login,
+    clock: ServiceClock,
 }
 
 /// Where a schema is registered.
@@ -60,7 +52,8 @@ impl Glue {
         if settings.is_set(endpoint) && url.is_none() {
             problems.invalid(settings, endpoint, "an http:// or https:// URL");
         }
-        Self { region: name, endpoint: url, login: connector.clone(), connection: OnceCell::new() }
+        let login = Login::of(connector, &name);
+        Self { region: name, endpoint: url, login, clock: ServiceClock::default() }
     }
 
     /// The id of the version that has this Avro schema.
@@ -111,10 +104,12 @@ impl Glue {
     /// Null if what it names does not exist.
     async fn call(&self, action: &str, body: &Value) -> Result<Value> {
         let asking = async {
-            let response =
-                self.request(action, body.to_string()).await?.send().await.map_err(unreachable)?;
-            let status = response.status();
-            let reply = read_json(response).await?;
+            let network = Network::new(None)?;
+            let request = self.request(&network, action, body.to_string()).await?;
+            let response = Http::new(network, self.clock.clone()).send(request).await;
+            let response = response.map_err(|error| Error::transient(causes(&error)))?;
+            let status = response.status().as_u16();
+            let reply = read_json(response.into_body()).await?;
             let kind =
                 reply["__type"].as_str().unwrap_or_default().rsplit('#').next().unwrap_or_default();
             let message =
@@ -122,20 +117,20 @@ impl Glue {
             // The service quotes the whole request, with its token, after a signature that it refuses.
             let said =
                 format!("{status} {kind} {:.300}", message.lines().next().unwrap_or_default());
-            match (status.as_u16(), kind) {
+            let advice =
+                format!("check the region, the credentials and their right to glue:{action}");
+            match (status, kind) {
                 (200..300, _) if reply.is_object() => Ok(reply),
                 (_, "EntityNotFoundException") => Ok(Value::Null),
                 (408 | 429 | 500.., _)
-                | (
-                    _,
-                    "ThrottlingException" | "ExpiredTokenException" | "OperationTimeoutException",
-                )
+                | (_, "ThrottlingException" | "OperationTimeoutException")
                 | (_, "AlreadyExistsException" | "ConcurrentModificationException") => {
                     Err(Error::transient(said))
                 }
-                _ => Err(Error::fatal(format!(
-                    "{said}; check the region, the credentials and their right to glue:{action}"
-                ))),
+                _ if is_denial_code(kind) || matches!(status, 401 | 403 | 407) => {
+                    Err(Error::denied(format!("{said}; {advice}")))
+                }
+                _ => Err(Error::fatal(format!("{said}; {advice}"))),
             }
         };
         let outcome = tokio::time::timeout(TIMEOUT, asking).await;
@@ -145,82 +140,51 @@ impl Glue {
         })
     }
 
-    async fn request(&self, action: &str, body: String) -> Result<RequestBuilder> {
-        let Connection { client, url, credentials } =
-            self.connection.get_or_try_init(|| self.connect()).await?;
-        let identity = credentials
-            .provide_credentials()
-            .await
-            .map_err(|error| Error::transient(causes(&error)))?
-            .into();
-        let parameters =
-            SigningParams::builder().identity(&identity).region(&self.region).name("glue");
-        let parameters = parameters
-            .time(SystemTime::now())
-            .settings(SigningSettings::default())
-            .build()
-            .map_err(Error::fatal)?;
-        let target = format!("AWSGlue.{action}");
-        let headers = [("content-type", "application/x-amz-json-1.1"), ("x-amz-target", &target)];
-        let signable = SignableRequest::new(
-            "POST",
-            url,
-            headers.into_iter(),
-            SignableBody::Bytes(body.as_bytes()),
-        );
-        let signed =
-            sign(signable.map_err(Error::fatal)?, &parameters.into()).map_err(Error::fatal)?;
-        let headers = headers.into_iter().chain(signed.output().headers());
-        Ok(headers
-            .fold(client.post(url), |request, (name, value)| request.header(name, value))
-            .body(body))
-    }
-
-    async fn connect(&self) -> Result<Connection> {
-        let login = &self.login;
-        let mut loader = aws_config::defaults(BehaviorVersion::latest())
-            .region(Region::new(self.region.clone()));
-        if let Some((id, secret)) = login.text(&aws::ACCESS_KEY).zip(login.text(&aws::SECRET_KEY)) {
-            loader = loader.credentials_provider(Credentials::new(
-                id,
-                secret,
-                login.string(&aws::SESSION_TOKEN),
-                None,
-                "config",
-            ));
-        }
-        let shared = loader.load().await;
-        let mut credentials = shared
-            .credentials_provider()
-            .ok_or_else(|| Error::fatal("there are no credentials"))?;
-        if let Some(role) = login.text(&aws::ROLE) {
-            let mut sts = shared.to_builder();
-            sts.set_endpoint_url(
-                login.string(&aws::STS_ENDPOINT).or(shared.endpoint_url().map(Into::into)),
-            );
-            let mut provider = AssumeRoleProvider::builder(role)
-                .session_name(login.text(&aws::ROLE_SESSION).unwrap_or_default())
-                .configure(&sts.build());
-            if let Some(external_id) = login.text(&aws::ROLE_EXTERNAL_ID) {
-                provider = provider.external_id(external_id);
-            }
-            credentials = SharedCredentialsProvider::new(provider.build().await);
-        }
+    async fn request(&self, network: &Network, action: &str, body: String) -> Result<HttpRequest> {
+        let to_sts = Http::new(network.clone(), ServiceClock::default());
+        let aws = self.login.load(&to_sts, TIMEOUT).await;
+        let provider = aws.credentials_provider().ok_or_else(|| Error::denied("no credentials"))?;
+        let credentials = provider.provide_credentials().await;
+        let identity = credentials.map_err(|error| credentials_error(&error))?.into();
         let domain =
             if self.region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
-        let given = self.endpoint.as_ref().map(Url::as_str).or(shared.endpoint_url());
+        let given = self.endpoint.as_ref().map(Url::as_str).or(aws.endpoint_url());
         let url =
             given.map_or_else(|| format!("https://glue.{}.{domain}/", self.region), Into::into);
-        let mut builder = Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
-        if url.starts_with("http:") {
-            builder = builder.tls_certs_only([]);
+
+        let parameters =
+            SigningParams::builder().identity(&identity).region(&self.region).name("glue");
+        let parameters = parameters.time(self.clock.time()).settings(SigningSettings::default());
+        let parameters = parameters.build().map_err(Error::fatal)?;
+        let target = format!("AWSGlue.{action}");
+        let headers = [("content-type", "application/x-amz-json-1.1"), ("x-amz-target", &target)];
+        let payload = SignableBody::Bytes(body.as_bytes());
+        let signable = SignableRequest::new("POST", &url, headers.into_iter(), payload);
+        let signed =
+            sign(signable.map_err(Error::fatal)?, &parameters.into()).map_err(Error::fatal)?;
+
+        let mut request = HttpRequest::new(SdkBody::from(body));
+        request.set_method("POST").map_err(Error::fatal)?;
+        request.set_uri(url).map_err(Error::fatal)?;
+        for (name, value) in headers.into_iter().chain(signed.output().headers()) {
+            let added = request.headers_mut().try_insert(name.to_owned(), value.to_owned());
+            added
+                .map_err(|_| Error::fatal("the credentials hold a character that no header may"))?;
         }
-        Ok(Connection {
-            client: builder.build().map_err(|error| Error::fatal(causes(&error)))?,
-            url,
-            credentials,
-        })
+        Ok(request)
     }
+}
+
+/// Null if the body is not JSON.
+async fn read_json(body: SdkBody) -> Result<Value> {
+    let (mut chunks, mut bytes) = (ByteStream::new(body), Vec::new());
+    while let Some(chunk) = chunks.next().await {
+        bytes.extend_from_slice(&chunk.map_err(|error| Error::transient(causes(&error)))?);
+        if bytes.len() > text::MAX_BYTES {
+            return Err(Error::fatal("its reply is larger than 1 MiB; check its URL"));
+        }
+    }
+    Ok(serde_json::from_slice(&bytes).unwrap_or_default())
 }
 
 #[async_trait]

@@ -45,10 +45,9 @@ pub async fn preview_under(
     let context =
         TaskOptions::new(&Config::default()).context(plan, 0, store.clone(), &Arc::default());
     let task = TaskContext { task_count: 1, bad_records, ..context };
-    let mut source = plan
-        .source
-        .open(SourceContext { task: task.clone(), offsets, until_idle: Some(idle) })
-        .await?;
+    let source = plan.source.clone().for_preview().unwrap_or_else(|| plan.source.clone());
+    let mut source =
+        source.open(SourceContext { task: task.clone(), offsets, until_idle: Some(idle) }).await?;
 
     let (sender, mut batches) = unbounded_channel();
     let mut shown = 0;

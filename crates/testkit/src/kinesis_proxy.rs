@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
+use chrono::{NaiveDateTime, TimeDelta, Utc};
 use ferrokinesis::event_stream::{
     encode_exception, encode_initial_response, encode_subscribe_event,
 };
@@ -12,6 +13,9 @@ use http::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
 
 use crate::serve;
+
+const SIGNATURE_LIFE: TimeDelta = TimeDelta::minutes(5);
+const HTTP_DATE: &str = "%a, %d %b %Y %H:%M:%S GMT";
 
 #[derive(Clone, Debug)]
 pub struct Call {
@@ -41,6 +45,7 @@ pub enum Action {
 pub struct KinesisProxy {
     pub endpoint: String,
     calls: Arc<Mutex<Vec<Call>>>,
+    clock_ahead: Arc<Mutex<Option<TimeDelta>>>,
 }
 
 impl KinesisProxy {
@@ -52,6 +57,8 @@ impl KinesisProxy {
         let (log, script, upstream) =
             (calls.clone(), Arc::new(Mutex::new(script)), upstream.to_owned());
         let client = reqwest::Client::builder().no_proxy().build().unwrap();
+        let clock_ahead = Arc::<Mutex<Option<TimeDelta>>>::default();
+        let ahead = clock_ahead.clone();
         let handle = move |headers: HeaderMap, body: Bytes| {
             let operation =
                 headers["x-amz-target"].to_str().unwrap().rsplit('.').next().unwrap().to_owned();
@@ -65,10 +72,26 @@ impl KinesisProxy {
                 number,
             };
             log.push(call.clone());
-            let action = script.lock().unwrap()(&call);
-            act(action, call, client.post(&upstream))
+            let now = ahead.lock().unwrap().map(|ahead| Utc::now() + ahead);
+            let action = match now {
+                Some(now) if (now.naive_utc() - signing_time(&call)).abs() > SIGNATURE_LIFE => {
+                    Action::Fail(400, "InvalidSignatureException")
+                }
+                _ => script.lock().unwrap()(&call),
+            };
+            let acting = act(action, call, client.post(&upstream));
+            async move {
+                let date = now.map(|now| [("date", now.format(HTTP_DATE).to_string())]);
+                (date, acting.await)
+            }
         };
-        Self { endpoint: serve(axum::Router::new().fallback(handle)).await, calls }
+        Self { endpoint: serve(axum::Router::new().fallback(handle)).await, calls, clock_ahead }
+    }
+
+    /// From now on its replies are dated so far ahead of this machine's time, and it refuses a
+    /// signature that is too far from that, as AWS does.
+    pub fn set_clock(&self, ahead: TimeDelta) {
+        *self.clock_ahead.lock().unwrap() = Some(ahead);
     }
 
     pub fn calls(&self, operation: &str) -> Vec<Call> {
@@ -80,6 +103,11 @@ impl KinesisProxy {
             .cloned()
             .collect()
     }
+}
+
+fn signing_time(call: &Call) -> NaiveDateTime {
+    let stated = call.headers["x-amz-date"].to_str().unwrap();
+    NaiveDateTime::parse_from_str(stated, "%Y%m%dT%H%M%SZ").unwrap()
 }
 
 async fn act(action: Action, mut call: Call, upstream: reqwest::RequestBuilder) -> Response {

@@ -2,11 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::error::Error;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime};
 
-use aws_config::profile::ProfileFileCredentialsProvider;
-use aws_config::sts::AssumeRoleProvider;
-use aws_config::{BehaviorVersion, Region};
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::ProvideCredentials;
 use aws_sigv4::http_request::{
@@ -14,6 +11,7 @@ use aws_sigv4::http_request::{
 };
 use aws_sigv4::sign::v4::SigningParams;
 use base64::Engine;
+use offtake_aws::{Http, Login, Network, Role, ServiceClock, credentials_error};
 use rdkafka::client::OAuthToken;
 use url::Url;
 
@@ -38,6 +36,9 @@ pub(crate) use msk_iam_tokens;
 pub const LOGIN_PROPERTY: &str = "sasl.oauthbearer.config";
 const LIFETIME: Duration = Duration::from_secs(900);
 const TIMEOUT: Duration = Duration::from_secs(20);
+
+/// MSK refuses a connection's next token if that is from a session of another name.
+const DEFAULT_SESSION_NAME: &str = "offtake";
 
 const PROFILE: &str = "awsProfileName";
 const ROLE: &str = "awsRoleArn";
@@ -74,8 +75,17 @@ pub(super) fn configure(mut options: Options, settings: &mut ClientSettings) -> 
     Ok(())
 }
 
+/// The region is the last label of a broker's name, but comes before `vpce` or `elb` in the name of
+/// a PrivateLink endpoint or a load balancer.
 fn region_of(servers: &str) -> Option<&str> {
-    servers.split_once(".amazonaws.com")?.0.rsplit('.').next()
+    let is_region = |label: &&str| {
+        let is_word = |word: &str| word.bytes().all(|byte| byte.is_ascii_lowercase());
+        label.rsplit_once('-').is_some_and(|(area, number)| {
+            area.contains('-') && area.split('-').all(is_word) && number.parse::<u8>().is_ok()
+        })
+    };
+    let mut hosts = servers.split(',');
+    hosts.find_map(|host| host.split_once(".amazonaws.com")?.0.rsplit('.').take(2).find(is_region))
 }
 
 pub fn token(login: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {
@@ -89,39 +99,38 @@ pub fn token(login: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {
     Ok(outcome.map_err(|error| format!("MSK IAM: {}", offtake_core::causes(&*error)))?)
 }
 
-async fn fresh_token(options: &Options) -> Result<OAuthToken, Failure> {
+fn login(options: &Options) -> Login {
     let option = |name: &str| options.get(name).cloned();
-    let mut loader = aws_config::defaults(BehaviorVersion::latest());
-    if let Some(region) = option(CLUSTER_REGION) {
-        loader = loader.region(Region::new(region));
-    }
-    if let Some((id, secret)) = option(ACCESS_KEY).zip(option(SECRET_KEY)) {
-        let key = Credentials::new(id, secret, option(SESSION_TOKEN), None, "jaas");
-        loader = loader.credentials_provider(key);
-    } else if let Some(profile) = option(PROFILE) {
-        let provider = ProfileFileCredentialsProvider::builder().profile_name(profile);
-        loader = loader.credentials_provider(provider.build());
-    }
-    let aws = loader.load().await;
-    let region = aws.region().ok_or("the brokers' names hold no region; set AWS_REGION")?;
-    let credentials = match option(ROLE) {
-        Some(role) => {
-            let mut provider = AssumeRoleProvider::builder(role)
-                .configure(&aws)
-                .region(option(STS_REGION).map_or(region.clone(), Region::new))
-                .session_name(option(SESSION_NAME).unwrap_or("offtake".into()));
-            if let Some(external_id) = option(EXTERNAL_ID) {
-                provider = provider.external_id(external_id);
-            }
-            provider.build().await.provide_credentials().await?
-        }
-        None => aws.credentials_provider().ok_or("no credentials")?.provide_credentials().await?,
+    let key = |(id, secret)| Credentials::new(id, secret, option(SESSION_TOKEN), None, "jaas");
+    let role = |arn| Role {
+        arn,
+        session_name: option(SESSION_NAME).unwrap_or(DEFAULT_SESSION_NAME.into()),
+        external_id: option(EXTERNAL_ID),
+        sts_endpoint: None,
+        sts_region: option(STS_REGION),
     };
-    presign(credentials, region.as_ref(), SystemTime::now())
+    Login {
+        region: option(CLUSTER_REGION),
+        key: option(ACCESS_KEY).zip(option(SECRET_KEY)).map(key),
+        profile: option(PROFILE),
+        role: option(ROLE).map(role),
+        default_session_name: Some(DEFAULT_SESSION_NAME),
+    }
+}
+
+async fn fresh_token(options: &Options) -> Result<OAuthToken, Failure> {
+    let http = Http::new(Network::new(None)?, ServiceClock::default());
+    let aws = login(options).load(&http, TIMEOUT).await;
+    let region = aws.region().ok_or("the brokers' names hold no region; set AWS_REGION")?;
+    let provider = aws.credentials_provider().ok_or("no credentials")?;
+    let credentials = provider.provide_credentials().await.map_err(|e| credentials_error(&e))?;
+    // Brokers do not tell the time, so this is the local clock unless STS was called.
+    presign(credentials, region.as_ref(), http.clock().time())
 }
 
 fn presign(credentials: Credentials, region: &str, now: SystemTime) -> Result<OAuthToken, Failure> {
-    let expiry = credentials.expiry().map_or(now + LIFETIME, |end| end.min(now + LIFETIME));
+    let left =
+        credentials.expiry().map_or(LIFETIME, |end| end.duration_since(now).unwrap_or_default());
     let mut settings = SigningSettings::default();
     settings.signature_location = SignatureLocation::QueryParams;
     settings.expires_in = Some(LIFETIME);
@@ -140,7 +149,8 @@ fn presign(credentials: Credentials, region: &str, now: SystemTime) -> Result<OA
     Ok(OAuthToken {
         token: base64::prelude::BASE64_URL_SAFE_NO_PAD.encode(url.as_str()),
         principal_name: "offtake".into(),
-        lifetime_ms: expiry.duration_since(UNIX_EPOCH)?.as_millis().try_into()?,
+        // librdkafka renews it by the local clock.
+        lifetime_ms: offtake_core::now_millis() + left.min(LIFETIME).as_millis() as i64,
     })
 }
 
@@ -150,11 +160,18 @@ mod tests {
 
     #[test]
     fn the_region_is_read_from_the_brokers_names() {
-        let found = [
-            "b-1.c.x.c2.kafka.eu-west-3.amazonaws.com:9098,b-2:1",
-            "boot-x.c1.kafka-serverless.cn-north-1.amazonaws.com.cn:9098",
-            "kafka.internal:9098",
-        ];
-        assert_eq!(found.map(region_of), [Some("eu-west-3"), Some("cn-north-1"), None]);
+        for (servers, region) in [
+            ("b-1.c.x.c2.kafka.eu-west-3.amazonaws.com:9098,b-2:1", Some("eu-west-3")),
+            ("boot-x.c1.kafka-serverless.cn-north-1.amazonaws.com.cn:9098", Some("cn-north-1")),
+            ("b-1.iam.c.x.c2.kafka.us-gov-west-1.amazonaws.com:14001", Some("us-gov-west-1")),
+            ("vpce-0a-b1.vpce-svc-0c.eu-west-3.vpce.amazonaws.com:9098", Some("eu-west-3")),
+            ("vpce-0a-b1-eu-west-3a.vpce-svc-0c.eu-west-3.vpce.amazonaws.com:1", Some("eu-west-3")),
+            ("my-msk-1.us-east-2.elb.amazonaws.com:9098", Some("us-east-2")),
+            ("my-msk-1.elb.us-east-2.amazonaws.com:9098", Some("us-east-2")),
+            ("ec2-1-2-3-4.compute-1.amazonaws.com:9098", None),
+            ("kafka.internal:9098", None),
+        ] {
+            assert_eq!(region_of(servers), region, "{servers}");
+        }
     }
 }

@@ -79,8 +79,23 @@ fn report_unknown(name: &str, keys: &[&Key], problems: &mut Problems) {
                 "is not a known key here, and ignoring it could change the data or the security; \
              remove it, or find its equivalent in docs/reference.md",
             ),
-        None => problems.warn(name, "is not a known key, and is ignored"),
+        None => match endpoint_key(&lowercase, keys) {
+            Some(key) => problems.warn(
+                name,
+                format!("is not a known key, and is ignored; another endpoint is set with {key}"),
+            ),
+            None => problems.warn(name, "is not a known key, and is ignored"),
+        },
     }
+}
+
+/// The key that a guess such as `kinesis.endpoint` was meant for. While the guess is ignored, calls
+/// go to the real service.
+fn endpoint_key(name: &str, keys: &[&Key]) -> Option<&'static str> {
+    let is_guess = name.split(['.', '_', '-']).any(|word| matches!(word, "endpoint" | "url"));
+    let is_endpoint =
+        |key: &&str| matches!(key.split_once('.'), Some((_, "endpoint" | "base.url")));
+    keys.iter().map(|key| key.name).find(is_endpoint).filter(|_| is_guess)
 }
 
 /// The candidate that `name` is most likely a slip for.

@@ -24,7 +24,7 @@ fn set_policy(sandbox: &Sandbox, policy: &str) {
 }
 
 /// Turns back the time that each shard is read up to, as if the worker had been stopped so long.
-fn let_hours_pass(sandbox: &Sandbox, hours: i64) {
+pub fn let_hours_pass(sandbox: &Sandbox, hours: i64) {
     let stored = sandbox.read("offtake-state/offsets.json");
     let note = regex::Regex::new(r#"(readTo\\":)(\d+)"#).unwrap();
     assert!(note.is_match(&stored), "{stored}");

@@ -154,6 +154,8 @@ async fn it_runs_over_tls_and_http2() {
     let sandbox = printing(&stream, settings).env("SSL_CERT_FILE", "ca.pem");
     sandbox.write("ca.pem", &front.certificate);
     assert_all_arrive(&sandbox).await;
+    let protocols = front.protocols();
+    assert!(protocols.len() >= 3 && protocols.iter().all(|one| one == "h2"), "{protocols:?}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,7 +1,7 @@
 //! What the real services do and emulators forgive, and dead letters.
 
 mod dead_letters;
-mod expiry;
+pub mod expiry;
 mod fan_out;
 mod many_shards;
 mod references;
@@ -18,7 +18,7 @@ use offtake_testkit::{WAIT_LIMIT, merged, orders, services};
 use serde_json::{Value, json};
 
 /// Lays `more` over the sandbox's connector.
-fn change(sandbox: &Sandbox, more: Value) {
+pub fn change(sandbox: &Sandbox, more: Value) {
     sandbox.write_json("c.json", &merged(sandbox.read("c.json").parse().unwrap(), more));
 }
 

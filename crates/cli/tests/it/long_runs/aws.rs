@@ -1,1 +1,0 @@
-//! Kinesis and MSK on a real cloud's network.
