@@ -21,6 +21,8 @@ use crate::unpack::Unpacker;
 
 /// Enough to fetch while the last batch is delivered; more would only fill memory.
 const BATCHES_AHEAD: u32 = 2;
+/// How long a reader unpacks before it lets other tasks run.
+const LONGEST_UNPACKING: Duration = Duration::from_millis(5);
 /// Throttling is routine, so it shows in the task's status only when it persists.
 const THROTTLES_BEFORE_REPORT: u32 = 5;
 /// How often a shard with no records commits the time that it is read up to.
@@ -250,6 +252,7 @@ impl Reader {
         let mut records = Vec::with_capacity(packed.len());
         let mut weights = Weights::of(&packed);
         let (mut is_whole, mut unkept) = (true, Unkept::default());
+        let mut resumed_at = std::time::Instant::now();
         for record in packed {
             if !records.is_empty() && weights.would_outgrow(self.room.largest()) {
                 self.task.bad_records.keep(&mut unkept).await?;
@@ -257,7 +260,13 @@ impl Reader {
                 weights.batch = 0;
             }
             weights.unread -= record.payload.len();
-            match self.unpacker.unpack(&record, self.hash_keys.as_ref()) {
+            let unpacked = self.unpacker.unpack(&record, self.hash_keys.as_ref());
+            // A page of records that each inflate to the limit would hold this thread for minutes.
+            if unpacked.is_some() && resumed_at.elapsed() >= LONGEST_UNPACKING {
+                tokio::task::yield_now().await;
+                resumed_at = std::time::Instant::now();
+            }
+            match unpacked {
                 None => {
                     self.move_past(&record);
                     weights.batch += record.weight();
