@@ -3,11 +3,23 @@
 use crate::kafka::Topic;
 use crate::kafka_wire::Acl;
 pub use crate::kafka_wire::{Resource, Right};
-use crate::{services, unique, until};
+use crate::{kafka_wire, services, unique, until};
 
 /// A new topic with one partition and three replicas. Its `servers` let a client do anything.
 pub async fn topic(settings: &[(&str, &str)]) -> Topic {
     Topic::create(&services::address("brokers"), &unique("topic"), 1, settings).await
+}
+
+/// Has the next broker take over partition 0, and returns once it leads. No other topic notices.
+pub async fn move_leader(topic: &Topic) {
+    let (old, broker) = topic.leader().await;
+    let replicas = [0, 1, 2].map(|step| (old + step) % 3 + 1);
+    // A replica that has fallen behind is not elected until it has caught up.
+    until("a new leader", async || {
+        kafka_wire::prefer_leader(&broker, &topic.name, replicas).await;
+        topic.leader().await.0 == replicas[0]
+    })
+    .await;
 }
 
 /// A principal, with no rights but those that tests grant it on resources of their own.
@@ -52,6 +64,10 @@ impl User {
         services::python(SET_PASSWORD, &[&services::address("brokers"), self.name, password]).await;
         // Brokers learn of passwords and ACLs in one order.
         self.grant(Right::Describe, Resource::Group(&unique("marker"))).await;
+    }
+
+    pub fn name(self) -> &'static str {
+        self.name
     }
 
     /// The lines of a worker's file with which it connects as this user.

@@ -10,6 +10,8 @@ const FETCH: (i16, i16) = (1, 4);
 const DESCRIBE_ACLS: (i16, i16) = (29, 1);
 const CREATE_ACLS: (i16, i16) = (30, 1);
 const DELETE_ACLS: (i16, i16) = (31, 1);
+const ELECT_LEADERS: (i16, i16) = (43, 1);
+const ALTER_PARTITION_REASSIGNMENTS: (i16, i16) = (45, 0);
 const LIST_TRANSACTIONS: (i16, i16) = (66, 0);
 
 /// A record batch as the broker stores it.
@@ -70,6 +72,26 @@ pub async fn committing_producers(broker: &str) -> io::Result<BTreeSet<i64>> {
     Ok(producers)
 }
 
+/// Asks for partition 0 to have these replicas, and for the first of them to lead it.
+pub async fn prefer_leader(broker: &str, topic: &str, replicas: [i32; 3]) {
+    const TIMEOUT_MS: i32 = 30_000;
+    // The compact encoding, as above: one topic, one partition and three replicas.
+    let mut request = vec![0];
+    request.put_i32(TIMEOUT_MS);
+    request.put_slice(&[2, topic.len() as u8 + 1]);
+    request.put_slice(topic.as_bytes());
+    request.put_slice(&[2, 0, 0, 0, 0, 4]);
+    replicas.into_iter().for_each(|replica| request.put_i32(replica));
+    request.put_slice(&[0, 0, 0]);
+    call(broker, ALTER_PARTITION_REASSIGNMENTS, &request).await;
+
+    // An election of the preferred leader, for one topic and its partition 0.
+    let mut request = vec![0, 0, 0, 0, 1];
+    put_string(&mut request, topic);
+    [1, 0, TIMEOUT_MS].into_iter().for_each(|field| request.put_i32(field));
+    call(broker, ELECT_LEADERS, &request).await;
+}
+
 /// What an ACL is about.
 #[derive(Clone, Copy, Debug)]
 pub enum Resource<'a> {
@@ -125,9 +147,14 @@ impl Acl {
     }
 
     async fn change(&self, broker: &str, api: (i16, i16)) {
-        let mut reply = call(broker, api, &[&1_i32.to_be_bytes(), &self.0[..]].concat()).await;
-        reply.advance(4 + 4); // The throttle time, and the count of one result.
-        assert_eq!(reply.get_i16(), 0, "the error code of a change of ACLs");
+        // On a busy machine the brokers may be choosing a new controller.
+        const REQUEST_TIMED_OUT: i16 = 7;
+        let code = crate::eventually("a change of ACLs", async || {
+            let mut reply = call(broker, api, &[&1_i32.to_be_bytes(), &self.0[..]].concat()).await;
+            reply.advance(4 + 4); // The throttle time, and the count of one result.
+            Some(reply.get_i16()).filter(|code| *code != REQUEST_TIMED_OUT)
+        });
+        assert_eq!(code.await, 0, "the error code of a change of ACLs");
     }
 }
 

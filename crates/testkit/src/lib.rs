@@ -1,5 +1,6 @@
 //! Test clients, fault injection and the conformance suite. Everything here panics on failure.
 
+pub mod arrivals;
 pub mod brokers;
 pub mod browser;
 pub mod cluster;
@@ -8,6 +9,7 @@ pub mod http_proxy;
 pub mod kafka;
 mod kafka_wire;
 pub mod kinesis;
+pub mod kinesis_fake;
 pub mod kinesis_proxy;
 pub mod kinesis_shards;
 pub mod orders;

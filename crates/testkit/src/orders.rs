@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 const KEYS: u64 = 101;
 
@@ -12,13 +12,21 @@ pub fn key(id: u64) -> String {
 }
 
 pub fn payload(id: u64) -> Vec<u8> {
-    json!({"id": id, "event": "order_placed", "amount": (id * 37 % 10_000 + 500) as f64 / 100.0})
-        .to_string()
-        .into()
+    let amount = (id * 37 % 10_000 + 500) as f64 / 100.0;
+    format!(r#"{{"id":{id},"event":"order_placed","amount":{amount:?}}}"#).into()
 }
 
 pub fn id(payload: &[u8]) -> u64 {
-    serde_json::from_slice::<Value>(payload).unwrap()["id"].as_u64().unwrap()
+    unchanged_id(payload).unwrap_or_else(|| {
+        serde_json::from_slice::<Value>(payload).unwrap()["id"].as_u64().unwrap()
+    })
+}
+
+/// Spares the parser, which in a debug build is too slow for millions of orders.
+fn unchanged_id(bytes: &[u8]) -> Option<u64> {
+    let text = str::from_utf8(bytes).ok()?.strip_prefix(r#"{"id":"#)?;
+    let id = text.split_once(',')?.0.parse::<u32>().ok()?.into();
+    (payload(id) == bytes).then_some(id)
 }
 
 /// The ids in JSON lines of bare payloads.

@@ -1,5 +1,6 @@
-//! A TCP relay that a test can cut, freeze and slow down, and one that records.
+//! A TCP relay that a test can cut, freeze, silence and slow down, and one that records.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -19,14 +20,26 @@ pub enum Link {
 }
 
 pub struct Relay {
-    /// `host:port`.
+    /// `host:port`. Before several brokers, a list of them with commas.
     pub address: String,
-    link: watch::Sender<Link>,
-    silenced: watch::Sender<()>,
+    controls: Arc<Controls>,
 }
 
-/// Bytes to look for in replies, and others of the same length to put in their place.
-type Swap = Option<[Vec<u8>; 2]>;
+struct Controls {
+    link: watch::Sender<Link>,
+    /// Each value strikes the connections that are open when it is sent.
+    ending: watch::Sender<Ending>,
+    disturbances: AtomicU64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ending {
+    Cut,
+    Silence,
+}
+
+/// Bytes to look for in replies, each with others of the same length to put in their place.
+type Swaps = Vec<[Vec<u8>; 2]>;
 
 impl Relay {
     pub async fn start(upstream: &str) -> Self {
@@ -35,95 +48,126 @@ impl Relay {
 
     /// `host` is one of the loopback addresses.
     pub async fn on(host: &str, upstream: &str) -> Self {
-        Self::start_with(host, upstream, |_| None).await
+        Self::start_with(host, upstream, None).await
     }
 
     /// A broker tells its clients where to find it, so this one makes it name the relay instead.
     pub async fn before_kafka(broker: &str) -> Self {
+        Self::before_brokers(broker, broker).await
+    }
+
+    /// One relay for a whole cluster. `upstreams` lists what leads to each of `brokers`.
+    pub async fn before_brokers(brokers: &str, upstreams: &str) -> Self {
+        Self::start_with("127.0.0.1", upstreams, Some(brokers)).await
+    }
+
+    async fn start_with(host: &str, upstreams: &str, brokers: Option<&str>) -> Self {
         let on_the_wire = |address: &str| {
             let (host, port) = address.split_once(':').unwrap();
             [host.as_bytes(), &port.parse::<i32>().unwrap().to_be_bytes()].concat()
         };
-        Self::start_with("127.0.0.1", broker, |own| Some([broker, own].map(on_the_wire))).await
-    }
-
-    async fn start_with(host: &str, upstream: &str, swap: impl FnOnce(&str) -> Swap) -> Self {
-        let listener = TcpListener::bind((host, 0)).await.unwrap();
-        let address = listener.local_addr().unwrap().to_string();
-        let link = watch::Sender::new(Link::Up);
-        let (watched, upstream, swap) = (link.clone(), upstream.to_owned(), swap(&address));
-        let silenced = watch::Sender::new(());
-        let silencer = silenced.clone();
-        tokio::spawn(async move {
-            while let Ok((client, _)) = listener.accept().await {
-                let carrying = connect(client, upstream.clone(), watched.subscribe(), swap.clone());
-                tokio::spawn(until_silenced(carrying, silencer.subscribe()));
-            }
+        let (mut listeners, mut addresses) = (Vec::new(), Vec::new());
+        for upstream in upstreams.split(',') {
+            let listener = TcpListener::bind((host, 0)).await.unwrap();
+            addresses.push(listener.local_addr().unwrap().to_string());
+            listeners.push((listener, upstream.to_owned()));
+        }
+        let brokers = brokers.into_iter().flat_map(|list| list.split(','));
+        let swaps: Swaps =
+            brokers.zip(&addresses).map(|(broker, own)| [broker, own].map(on_the_wire)).collect();
+        let controls = Arc::new(Controls {
+            link: watch::Sender::new(Link::Up),
+            ending: watch::Sender::new(Ending::Cut),
+            disturbances: AtomicU64::new(0),
         });
-        Self { address, link, silenced }
-    }
-
-    /// The connections that are open now stay open, and never pass anything again. New ones work.
-    pub fn silence_open_connections(&self) {
-        self.silenced.send_replace(());
+        for (listener, upstream) in listeners {
+            let (controls, swaps) = (controls.clone(), swaps.clone());
+            tokio::spawn(async move {
+                while let Ok((client, _)) = listener.accept().await {
+                    tokio::spawn(connect(
+                        client,
+                        upstream.clone(),
+                        controls.clone(),
+                        swaps.clone(),
+                    ));
+                }
+            });
+        }
+        Self { address: addresses.join(","), controls }
     }
 
     pub fn set(&self, link: Link) {
-        self.link.send_replace(link);
+        self.controls.link.send_replace(link);
     }
 
     pub fn set_up(&self, is_up: bool) {
         self.set(if is_up { Link::Up } else { Link::Down });
     }
-}
 
-async fn until_silenced(carrying: impl Future<Output = ()>, mut silenced: watch::Receiver<()>) {
-    // It holds the sockets, so it must outlive the silence.
-    let mut carrying = std::pin::pin!(carrying);
-    tokio::select! {
-        biased;
-        Ok(()) = silenced.changed() => std::future::pending().await,
-        () = &mut carrying => {}
+    /// Drops the connections that are open. New ones work.
+    pub fn cut(&self) {
+        self.controls.ending.send_replace(Ending::Cut);
+    }
+
+    /// The connections that are open go silent for good, and new ones work. The server sees its
+    /// side closed, and the client sees nothing.
+    pub fn silence_open_connections(&self) {
+        self.controls.ending.send_replace(Ending::Silence);
+    }
+
+    /// How often it has dropped or silenced a connection, or held bytes back.
+    pub fn disturbances(&self) -> u64 {
+        self.controls.disturbances.load(Ordering::Relaxed)
     }
 }
 
-async fn connect(mut client: TcpStream, upstream: String, link: watch::Receiver<Link>, swap: Swap) {
+async fn connect(mut client: TcpStream, upstream: String, controls: Arc<Controls>, swaps: Swaps) {
+    let (mut link, mut ending) = (controls.link.subscribe(), controls.ending.subscribe());
     let carrying = async {
         let mut server = TcpStream::connect(upstream).await?;
         client.set_nodelay(true).and(server.set_nodelay(true))?;
         let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
         tokio::try_join!(
-            carry(from_client, to_server, link.clone(), None),
-            carry(from_server, to_client, link.clone(), swap)
+            carry(from_client, to_server, &controls, &[]),
+            carry(from_server, to_client, &controls, &swaps)
         )
     };
-    let mut link = link.clone();
-    tokio::select! {
+    let ending = tokio::select! {
         biased;
-        _ = async { link.wait_for(|link| *link == Link::Down).await.is_ok() } => {}
-        _ = carrying => {}
+        _ = async { link.wait_for(|link| *link == Link::Down).await.is_ok() } => Ending::Cut,
+        _ = ending.changed() => *ending.borrow(),
+        _ = carrying => return,
+    };
+    controls.disturbances.fetch_add(1, Ordering::Relaxed);
+    if ending == Ending::Silence {
+        let _ = io::copy(&mut client, &mut io::sink()).await;
+        // Not even the client's goodbye is answered.
+        std::future::pending::<()>().await;
     }
 }
 
 async fn carry(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
-    mut link: watch::Receiver<Link>,
-    swap: Swap,
+    controls: &Controls,
+    swaps: &[[Vec<u8>; 2]],
 ) -> io::Result<()> {
-    let mut buffer = vec![0; 64 << 10];
+    let (mut buffer, mut link) = (vec![0; 64 << 10], controls.link.subscribe());
     loop {
         let length = from.read(&mut buffer).await?;
         let bytes = &mut buffer[..length];
         // One read may hold several replies, and a client that learnt the real address would keep it.
-        while let Some([old, new]) = &swap
-            && let Some(at) = bytes.windows(old.len()).position(|window| window == old)
-        {
-            bytes[at..at + new.len()].copy_from_slice(new);
+        for [old, new] in swaps {
+            while let Some(at) = bytes.windows(old.len()).position(|window| window == old) {
+                bytes[at..at + new.len()].copy_from_slice(new);
+            }
         }
-        let delay = Duration::from_micros(100) * length as u32;
-        let _ = tokio::time::timeout(delay, link.wait_for(|link| *link != Link::Slow)).await;
-        let _ = link.wait_for(|link| matches!(link, Link::Up | Link::Slow)).await;
+        if *link.borrow() != Link::Up {
+            controls.disturbances.fetch_add(1, Ordering::Relaxed);
+            let delay = Duration::from_micros(100) * length as u32;
+            let _ = tokio::time::timeout(delay, link.wait_for(|link| *link != Link::Slow)).await;
+            let _ = link.wait_for(|link| matches!(link, Link::Up | Link::Slow)).await;
+        }
         if length == 0 {
             return to.shutdown().await;
         }

@@ -34,7 +34,7 @@ impl Loss {
 }
 
 pub struct Tripwire {
-    /// `host:port`.
+    /// `host:port`. Before several brokers, a list of them with commas.
     pub address: String,
     armed: OffsetKey,
 }
@@ -58,7 +58,8 @@ enum Protocol {
     Kafka(u16),
     /// What confirms rows is the answer to the `COMMIT` that follows them.
     Sql,
-    Nats,
+    /// Replies pass unchanged, and the next one confirms an order.
+    Plain,
 }
 
 impl Tripwire {
@@ -67,30 +68,41 @@ impl Tripwire {
         Self::start(broker, Protocol::Kafka).await
     }
 
+    /// For a cluster. `Relay::before_brokers` must stand before it, or clients go around it.
+    pub async fn before_brokers(brokers: &str) -> Self {
+        Self::start(brokers, |_| Protocol::Plain).await
+    }
+
     /// For NATS, PostgreSQL or MySQL. Also returns the URL that leads through it.
     pub async fn before_url(url: &str) -> (Self, String) {
         let parsed = reqwest::Url::parse(url).unwrap();
         let server = format!("{}:{}", parsed.host_str().unwrap(), parsed.port().unwrap());
-        let protocol = if parsed.scheme() == "nats" { Protocol::Nats } else { Protocol::Sql };
+        let protocol = if parsed.scheme() == "nats" { Protocol::Plain } else { Protocol::Sql };
         let tripwire = Self::start(&server, |_| protocol).await;
         let url = url.replace(&server, &tripwire.address);
         (tripwire, url)
     }
 
-    async fn start(server: &str, protocol: impl FnOnce(u16) -> Protocol) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let address = listener.local_addr().unwrap();
-        let (armed, server, protocol) =
-            (OffsetKey::default(), server.to_owned(), protocol(address.port()));
-        let tripwire = Self { address: address.to_string(), armed: armed.clone() };
-        tokio::spawn(async move {
-            while let Ok((client, _)) = listener.accept().await {
-                let connection =
-                    Connection { protocol, armed: armed.clone(), caught_by: OffsetKey::default() };
-                tokio::spawn(connection.carry(client, server.clone()));
-            }
-        });
-        tripwire
+    async fn start(servers: &str, protocol: impl Fn(u16) -> Protocol) -> Self {
+        let (armed, mut addresses) = (OffsetKey::default(), Vec::new());
+        for server in servers.split(',') {
+            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let address = listener.local_addr().unwrap();
+            addresses.push(address.to_string());
+            let (armed, server, protocol) =
+                (armed.clone(), server.to_owned(), protocol(address.port()));
+            tokio::spawn(async move {
+                while let Ok((client, _)) = listener.accept().await {
+                    let connection = Connection {
+                        protocol,
+                        armed: armed.clone(),
+                        caught_by: OffsetKey::default(),
+                    };
+                    tokio::spawn(connection.carry(client, server.clone()));
+                }
+            });
+        }
+        Self { address: addresses.join(","), armed }
     }
 
     /// From now on, each connection that writes an order is caught, and confirms nothing more.

@@ -40,6 +40,16 @@ impl Refusals {
         Self(picked.into_iter().zip(flaws.iter().copied().cycle()).collect())
     }
 
+    /// Picks every `n`th order.
+    pub fn every(n: usize, ids: Range<u64>, flaw: Flaw) -> Self {
+        Self(ids.step_by(n).map(|id| (id, flaw)).collect())
+    }
+
+    /// How many orders before `end` are not refused.
+    pub fn good_before(&self, end: u64) -> u64 {
+        end - self.0.range(..end).count() as u64
+    }
+
     pub fn flaw(&self, id: u64) -> Option<Flaw> {
         self.0.get(&id).copied()
     }
@@ -78,18 +88,16 @@ impl Refusals {
     #[track_caller]
     pub fn assert_kept_in(&self, file: &Path) -> usize {
         let letters = dead_letters::read_file(file).unwrap();
-        let id_of = |payload: &[u8]| {
-            self.ids()
-                .find(|id| self.payload(*id) == payload)
-                .unwrap_or_else(|| orders::id(payload))
-        };
+        let ids: BTreeMap<_, _> = self.ids().map(|id| (self.payload(id), id)).collect();
+        let id_of =
+            |payload: &[u8]| ids.get(payload).copied().unwrap_or_else(|| orders::id(payload));
         let skipped: BTreeSet<_> = letters.iter().map(|letter| id_of(&letter.payload)).collect();
         let refused: BTreeSet<_> = self.ids().collect();
         let good: Vec<_> = skipped.difference(&refused).collect();
         assert!(good.is_empty(), "{} good orders were skipped: {good:?}", good.len());
         assert_eq!(skipped, refused, "some refused orders have no dead letter");
         for letter in &letters {
-            assert!(letter.payload == self.payload(id_of(&letter.payload)), "a letter was changed");
+            assert!(ids.contains_key(&letter.payload[..]), "a letter was changed");
         }
         letters.len() - refused.len()
     }

@@ -58,6 +58,8 @@ pub struct State {
     pub deadlines: Vec<i32>,
     /// The rules that the client has broken.
     pub offences: Vec<&'static str>,
+    /// Added to the time between two looks for messages to send, each of which costs CPU.
+    pub pause: Duration,
     published: u64,
     waiting: BTreeMap<u64, Stored>,
     leased: BTreeMap<u64, Lease>,
@@ -88,6 +90,12 @@ impl State {
         *self.calls.entry(method.to_owned()).or_default() += 1;
         let login = headers.get("authorization").map_or("", |value| value.to_str().unwrap());
         self.gate.as_mut()?(method, login.trim_start_matches("Bearer "))
+    }
+
+    /// Lets every deadline run out now, which spares a test the wait.
+    pub fn expire_leases(&mut self) {
+        let leased = std::mem::take(&mut self.leased);
+        self.waiting.extend(leased.into_iter().map(|(number, lease)| (number, lease.stored)));
     }
 
     fn offence(&mut self, rule: &'static str) -> Status {
@@ -294,7 +302,8 @@ struct Pull {
 impl Pull {
     async fn next(mut self) -> Result<Option<(PullResponse, Self)>, Status> {
         loop {
-            let request = tokio::time::timeout(TICK, self.requests.message()).await;
+            let tick = TICK + self.state.lock().unwrap().pause;
+            let request = tokio::time::timeout(tick, self.requests.message()).await;
             let mut state = self.state.lock().unwrap();
             if let Some(code) = state.stream_fault {
                 return if code == Code::Ok {

@@ -1,83 +1,107 @@
 //! One source and one destination, with a worker between them that meets each fault.
 
 use std::cell::Cell;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use nix::sys::signal::Signal;
 use offtake_testkit::conformance::Refusals;
 use offtake_testkit::merged;
-use offtake_testkit::orders::Audit;
-use offtake_testkit::process::{Process, Sandbox};
-use offtake_testkit::tcp::{Link, Relay};
-use offtake_testkit::tripwire::Loss;
+use offtake_testkit::process::Sandbox;
 use serde_json::json;
 use tokio::time::sleep;
 
 use super::destinations::Destination;
-use super::schedule::{Fault, Schedule};
+use super::report::Outcome;
+use super::schedule::{Faults, Side};
 use super::sources::Source;
-use crate::sandbox;
+use super::worker::{self, FILES, Worker};
 
-const FILES: &[&str] = &["w.properties", "c.json"];
 const DEAD_LETTERS: &str = "dead-letters";
-const OFFSETS: &str = "offtake-state/offsets.json";
+const WORKER: &str = "offset.flush.interval.ms=100\nconfig.providers=file\n\
+    config.providers.file.class=org.apache.kafka.common.config.provider.FileConfigProvider\n";
+/// Enough orders for every key, and so for every shard.
+const LEAST_LEAD: u64 = 200;
+/// A recovery that takes longer is mentioned.
+const SLOW: Duration = Duration::from_secs(45);
 
 pub struct Run {
     pub source: Source,
     pub destination: Destination,
-    pub refusals: Refusals,
+    pub sandbox: Sandbox,
+    records: u64,
+    refusals: Refusals,
     /// How many orders have been put.
-    pub sent: Cell<u64>,
-    sandbox: Sandbox,
+    sent: Cell<u64>,
 }
 
 impl Run {
     pub async fn new(source: &str, destination: &str, records: u64, seed: u64) -> Self {
-        let sandbox = sandbox();
+        let sandbox = worker::sandbox().env("SSL_CERT_FILE", "ca.pem");
         let (source, destination) =
             tokio::join!(Source::create(source), Destination::create(destination, &sandbox));
         let connector = merged(source.connector.clone(), destination.settings.clone());
-        let common = json!({"tasks.max": 2, "errors.tolerance": "all", "errors.deadletterqueue.file": DEAD_LETTERS});
+        let common = json!({
+            "tasks.max": 2, "errors.tolerance": "all", "errors.deadletterqueue.file": DEAD_LETTERS,
+            "errors.retry.delay.max.ms": 1000,
+        });
         sandbox.write_json("c.json", &merged(connector, common));
-        sandbox
-            .write("w.properties", format!("offset.flush.interval.ms=100\n{}", destination.worker));
+        sandbox.write("w.properties", format!("{WORKER}{}", destination.worker));
+        sandbox.write("ca.pem", &source.gate.front.certificate);
         let refusals = Refusals::draw(0..records, &[destination.refuses()], seed);
-        Self { source, destination, refusals, sent: Cell::new(0), sandbox }
+        let run = Self { source, destination, sandbox, records, refusals, sent: Cell::new(0) };
+        run.issue_secret(Side::Source).await;
+        if run.destination.account.is_some() {
+            run.issue_secret(Side::Destination).await;
+        }
+        run
     }
 
-    /// Each fault strikes a worker that has just shown progress, while more records arrive.
-    pub async fn endure(&self, schedule: Schedule, random: &mut Rng) {
-        let share = schedule.records.div_ceil(schedule.faults);
-        let mut worker = self.sandbox.start(FILES);
-        for (fault, round) in schedule.draw(random).into_iter().zip(0_u64..) {
-            if round == schedule.faults / 2 {
+    /// Each fault strikes a worker that has just delivered, while more records arrive. The worker
+    /// must then deliver them all unaided, so no later fault can hide that it was stuck.
+    pub async fn endure(&self, faults: Faults, random: &mut Rng) -> Outcome {
+        let faults = faults.deal(|fault| self.destination.can_meet(fault), random);
+        let share = self.records.div_ceil(faults.len() as u64);
+        let mut worker = Worker::start(&self.sandbox).await;
+        for (round, &fault) in faults.iter().enumerate() {
+            if round == faults.len() / 2 {
                 self.source.reshard().await;
             }
-            let before = self.destination.progress(&worker).await;
-            // Enough that some are not refused.
-            self.put((share / 4).max(10)).await;
-            worker.until("progress", async |w| self.destination.progress(w).await > before).await;
-            let [delay, length] =
-                [0..200, 800..2000].map(|ms| Duration::from_millis(random.u64(ms)));
+            self.put((share / 4).max(LEAST_LEAD)).await;
+            self.until_delivered(&worker, &format!("the orders before {fault:?}")).await;
+            let delay = Duration::from_millis(random.u64(0..400));
             let is_over = Cell::new(false);
             let striking = async {
                 sleep(delay).await;
-                let worker = self.strike(fault, length, worker).await;
+                let worker = self.strike(fault, worker, random).await;
                 is_over.set(true);
                 worker
             };
             (worker, ()) = tokio::join!(striking, self.trickle(share - share / 4, &is_over));
+            self.until_delivered(&worker, &format!("the orders after {fault:?}")).await;
         }
-        worker.until("an empty queue", async |_| self.source.has_no_leases_left()).await;
-        self.destination.collect(worker.terminate().await);
+        worker.until("an empty queue", async || self.source.has_no_leases_left()).await;
+        worker.statuses().await;
+        self.destination.collect(worker.process.terminate().await);
         self.destination.collect(self.sandbox.catch_up(FILES).await.success());
+
+        self.refusals.assert_kept_in(&self.sandbox.path(DEAD_LETTERS));
+        Outcome {
+            promise: self.destination.promise(self.source.is_queue()),
+            records: self.sent.get(),
+            refused: self.refusals.ids().count() as u64,
+            struck: faults,
+            audit: self.refusals.audit(0..self.sent.get(), self.destination.order_ids().await),
+        }
     }
 
-    /// Fails unless exactly the refused orders were skipped, and audits the others.
-    pub async fn audit(&self) -> Audit {
-        self.refusals.assert_kept_in(&self.sandbox.path(DEAD_LETTERS));
-        self.refusals.audit(0..self.sent.get(), self.destination.order_ids().await)
+    /// Waits for every good order that has been put so far. A lost one ends the run here.
+    pub async fn until_delivered(&self, worker: &Worker, what: &str) {
+        let (good, began) = (self.refusals.good_before(self.sent.get()), Instant::now());
+        worker.until(what, async || self.destination.arrived(&worker.process).await >= good).await;
+        if began.elapsed() > SLOW {
+            let thread = std::thread::current();
+            println!("  {}: {what} took {} s", thread.name().unwrap(), began.elapsed().as_secs());
+        }
     }
 
     async fn put(&self, count: u64) {
@@ -92,70 +116,7 @@ impl Run {
         while count > 0 || !is_over.get() {
             self.put(part.min(count).max(1)).await;
             count = count.saturating_sub(part);
-            sleep(Duration::from_millis(60)).await;
+            sleep(Duration::from_millis(100)).await;
         }
-    }
-
-    /// Returns the worker that runs afterwards. A destination with no connection to break gets a kill.
-    async fn strike(&self, fault: Fault, length: Duration, worker: Process) -> Process {
-        let disturb = async |relay: &Relay, link| {
-            relay.set(link);
-            sleep(length).await;
-            relay.set(Link::Up);
-        };
-        match (fault, &self.destination.relay) {
-            (Fault::FreezeWorker, _) => {
-                worker.signal(Signal::SIGSTOP);
-                sleep(length).await;
-                worker.signal(Signal::SIGCONT);
-            }
-            (Fault::Throttle, _) => {
-                self.source.throttle(true);
-                disturb(&self.source.relay, Link::Slow).await;
-                self.source.throttle(false);
-            }
-            (Fault::Source(link), _) => disturb(&self.source.relay, link).await,
-            (Fault::Destination(link), Some(relay)) => disturb(relay, link).await,
-            (Fault::Destination(_), None) => return self.kill(Loss::Write, length, worker).await,
-            (Fault::Kill(loss), _) => return self.kill(loss, length, worker).await,
-        }
-        worker
-    }
-
-    /// Kills the worker with orders in flight, and starts another.
-    async fn kill(&self, loss: Loss, length: Duration, mut worker: Process) -> Process {
-        if let Some(trap) = &self.destination.trap {
-            trap.arm(loss);
-            trap.until_caught(&mut worker).await;
-            // Time for a worker that commits ahead of delivery to do so.
-            sleep(length).await;
-            self.destination.collect(worker.kill().await);
-            trap.release();
-        } else {
-            self.source.hold_acks(true);
-            self.freeze_before_commit(&mut worker).await;
-            self.destination.collect(worker.kill().await);
-            self.source.hold_acks(false);
-        }
-        self.sandbox.start(FILES)
-    }
-
-    /// Freezes the worker at a moment when it has written more since it last saved offsets.
-    async fn freeze_before_commit(&self, worker: &mut Process) {
-        let mut earlier: Option<(String, u64)> = None;
-        let is_uncommitted = async |worker: &Process| {
-            worker.signal(Signal::SIGSTOP);
-            let (offsets, written) =
-                (self.sandbox.read(OFFSETS), self.destination.progress(worker).await);
-            let is_ahead = earlier
-                .as_ref()
-                .is_some_and(|(saved, before)| *saved == offsets && written > *before);
-            if !is_ahead {
-                earlier = Some((offsets, written));
-                worker.signal(Signal::SIGCONT);
-            }
-            is_ahead
-        };
-        worker.until("output ahead of the saved offsets", is_uncommitted).await;
     }
 }

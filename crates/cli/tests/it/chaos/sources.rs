@@ -1,74 +1,89 @@
-//! Each source, behind a relay.
+//! Each source, behind a relay and a gate.
 
 use std::ops::Range;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use offtake_testkit::conformance::Refusals;
 use offtake_testkit::kinesis::Stream;
-use offtake_testkit::kinesis_proxy::{Action, KinesisProxy};
-use offtake_testkit::orders;
+use offtake_testkit::kinesis_fake::FakeStream;
 use offtake_testkit::pubsub::fake::{Answer, FakeSubscription};
 use offtake_testkit::pubsub::{Message, short_lease};
 use offtake_testkit::tcp::Relay;
+use offtake_testkit::{orders, serve};
 use serde_json::{Value, json};
 
+use super::accounts::{SECRET_PREFIX, SOURCE_SECRET};
+use super::gate::{Api, Gate};
 use crate::s2_nats::support::S2Stream;
 
-pub const SOURCES: [&str; 4] = ["kinesis", "fan-out", "pubsub", "s2"];
+pub const SOURCES: [&str; 6] =
+    ["pubsub", "fake-kinesis", "fake-fan-out", "s2", "kinesis", "fan-out"];
+/// The sources that are cheap enough for millions of records.
+pub const FAKES: [&str; 3] = ["pubsub", "fake-kinesis", "fake-fan-out"];
+const TIMEOUT_MS: u64 = 3000;
 
-#[expect(clippy::large_enum_variant, reason = "a run has only one")]
 enum Service {
-    Kinesis { stream: Stream, is_throttled: Arc<AtomicBool> },
+    Kinesis(Stream),
+    FakeKinesis(FakeStream),
     PubSub(FakeSubscription),
-    S2(S2Stream),
+    S2(Box<S2Stream>),
 }
 
 pub struct Source {
     service: Service,
+    pub gate: Gate,
     pub relay: Relay,
     pub connector: Value,
 }
 
 impl Source {
     pub async fn create(name: &str) -> Self {
-        let before = async |url: &str| Relay::start(url.trim_start_matches("http://")).await;
-        match name {
-            "kinesis" | "fan-out" => {
-                let (stream, is_throttled) = (Stream::local(2).await, Arc::<AtomicBool>::default());
-                let refuses = is_throttled.clone();
-                let script = move |_: &_| match refuses.load(Ordering::Relaxed) {
-                    true => Action::Fail(400, "ProvisionedThroughputExceededException"),
-                    false => Action::Forward,
-                };
-                let relay =
-                    before(&KinesisProxy::start(&stream.endpoint, script).await.endpoint).await;
-                let connector = stream.connector(json!({
-                    "kinesis.base.url": format!("http://{}", relay.address),
-                    "kinesis.fanout.consumer": (name == "fan-out").then_some("chaos"),
-                    "kinesis.empty.records.backoff.ms": 0,
-                    "output.value.field": "data",
-                }));
-                Self { service: Service::Kinesis { stream, is_throttled }, relay, connector }
-            }
-            "pubsub" => {
-                let fake = FakeSubscription::start().await;
-                let relay = before(&fake.host).await;
-                let connector = fake.connector(short_lease(
-                    json!({"cps.endpoint": relay.address, "output.value.field": ""}),
-                ));
-                Self { service: Service::PubSub(fake), relay, connector }
-            }
-            "s2" => {
-                let stream = S2Stream::shared().await;
-                let relay = before(&stream.endpoint).await;
-                let endpoint = format!("http://{}", relay.address);
-                let connector =
-                    stream.connector(json!({"s2.endpoint": endpoint, "output.value.field": ""}));
-                Self { service: Service::S2(stream), relay, connector }
-            }
+        let service = match name {
+            "kinesis" | "fan-out" => Service::Kinesis(Stream::local(2).await),
+            "fake-kinesis" | "fake-fan-out" => Service::FakeKinesis(FakeStream::start(2).await),
+            "pubsub" => Service::PubSub(FakeSubscription::start().await),
+            "s2" => Service::S2(S2Stream::shared().await.into()),
             _ => panic!("{name} is not one of {SOURCES:?}"),
-        }
+        };
+        let gate = match &service {
+            Service::Kinesis(stream) | Service::FakeKinesis(FakeStream { stream, .. }) => {
+                Gate::start(Api::Kinesis, &stream.endpoint).await
+            }
+            Service::PubSub(fake) => {
+                Gate::start(Api::PubSub, &format!("http://{}", fake.host)).await
+            }
+            Service::S2(stream) => Gate::start(Api::S2, &stream.endpoint).await,
+        };
+        let relay = Relay::start(&gate.front.address.replace("localhost", "127.0.0.1")).await;
+        // The certificate is for this name.
+        let host = relay.address.replace("127.0.0.1", "localhost");
+        let connector = match &service {
+            Service::Kinesis(stream) | Service::FakeKinesis(FakeStream { stream, .. }) => stream
+                .connector(json!({
+                    "kinesis.base.url": format!("https://{host}"),
+                    "kinesis.fanout.consumer": name.ends_with("fan-out").then_some("chaos"),
+                    "kinesis.request.timeout.ms": TIMEOUT_MS,
+                    "kinesis.throughput.exceeded.backoff.ms": 1000,
+                    "aws.access.key.id": SOURCE_SECRET,
+                    "output.value.field": "data",
+                })),
+            Service::PubSub(fake) => {
+                fake.state().pause = Duration::from_millis(60);
+                let user = json!({
+                    "type": "authorized_user", "client_id": "c", "client_secret": "s",
+                    "refresh_token": SOURCE_SECRET, "token_uri": token_service().await,
+                });
+                fake.connector(short_lease(json!({
+                    "cps.endpoint": host, "cps.useEmulator": false,
+                    "gcp.credentials.json": user.to_string(), "output.value.field": "",
+                })))
+            }
+            Service::S2(stream) => stream.connector(json!({
+                "s2.endpoint": format!("https://{host}"), "s2.auth.token": SOURCE_SECRET,
+                "s2.request.timeout.ms": TIMEOUT_MS, "output.value.field": "",
+            })),
+        };
+        Self { service, gate, relay, connector }
     }
 
     pub fn is_queue(&self) -> bool {
@@ -76,31 +91,20 @@ impl Source {
     }
 
     pub async fn put(&self, ids: Range<u64>, refusals: &Refusals) {
-        let mut next = ids.start;
-        for flawed in refusals.ids().filter(|id| ids.contains(id)) {
-            self.put_orders(next..flawed).await;
-            self.put_one(&orders::key(flawed), &refusals.payload(flawed)).await;
-            next = flawed + 1;
-        }
-        self.put_orders(next..ids.end).await;
-    }
-
-    async fn put_orders(&self, ids: Range<u64>) {
+        let records: Vec<_> = ids.map(|id| (orders::key(id), refusals.payload(id))).collect();
         match &self.service {
-            Service::Kinesis { stream, .. } => stream.put_orders(ids).await,
-            Service::PubSub(fake) => fake.publish_orders(ids),
-            Service::S2(stream) => stream.put_orders(ids).await,
-        }
-    }
-
-    async fn put_one(&self, key: &str, payload: &[u8]) {
-        match &self.service {
-            Service::Kinesis { stream, .. } => _ = stream.put(key, payload).await,
+            Service::Kinesis(stream) => stream.put_all(records).await,
+            Service::FakeKinesis(fake) => fake.put_all(records),
             Service::PubSub(fake) => {
-                let message = Message::new(payload, &[("key", key)]);
-                fake.publish([Message { ordering_key: key.into(), ..message }]);
+                fake.publish(records.into_iter().map(|(ordering_key, data)| Message {
+                    data,
+                    ordering_key,
+                    ..Message::default()
+                }))
             }
-            Service::S2(stream) => stream.put(&[payload]).await,
+            Service::S2(stream) => {
+                stream.put(&Vec::from_iter(records.into_iter().map(|(_, data)| data))).await
+            }
         }
     }
 
@@ -112,20 +116,26 @@ impl Source {
         }
     }
 
+    /// Has a queue send again at once what it would send again when the deadlines ran out.
+    pub fn expire_leases(&self) {
+        if let Service::PubSub(fake) = &self.service {
+            fake.state().expire_leases();
+        }
+    }
+
     pub async fn reshard(&self) {
-        if let Service::Kinesis { stream, .. } = &self.service {
-            stream.split(0).await;
+        match &self.service {
+            Service::Kinesis(stream) => stream.split(0).await,
+            Service::FakeKinesis(fake) => fake.split(),
+            Service::PubSub(_) | Service::S2(_) => {}
         }
     }
 
     /// Has the service refuse calls, where a test can make it.
     pub fn throttle(&self, is_on: bool) {
-        match &self.service {
-            Service::Kinesis { is_throttled, .. } => is_throttled.store(is_on, Ordering::Relaxed),
-            Service::PubSub(fake) => {
-                fake.state().stream_fault = is_on.then_some(tonic::Code::ResourceExhausted);
-            }
-            Service::S2(_) => {}
+        self.gate.rules().is_throttled = is_on;
+        if let Service::PubSub(fake) = &self.service {
+            fake.state().stream_fault = is_on.then_some(tonic::Code::ResourceExhausted);
         }
     }
 
@@ -133,4 +143,14 @@ impl Source {
     pub fn has_no_leases_left(&self) -> bool {
         !matches!(&self.service, Service::PubSub(fake) if fake.state().backlog() > 0)
     }
+}
+
+/// Answers a refresh token with an access token that holds it, and returns its URL.
+async fn token_service() -> String {
+    let answer = async |request: String| {
+        let token = &request[request.find(SECRET_PREFIX).unwrap()..];
+        let token = token.split(['"', '&']).next();
+        axum::Json(json!({"access_token": token, "token_type": "Bearer", "expires_in": 3600}))
+    };
+    serve(axum::Router::new().fallback(answer)).await
 }
