@@ -12,7 +12,7 @@ use tokio::time::sleep;
 
 use super::destinations::Destination;
 use super::report::Outcome;
-use super::schedule::{Faults, Side};
+use super::schedule::{Fault, Faults, Side};
 use super::sources::Source;
 use super::worker::{self, FILES, Worker};
 
@@ -68,6 +68,9 @@ impl Run {
             }
             self.put((share / 4).max(LEAST_LEAD)).await;
             self.until_delivered(&worker, &format!("the orders before {fault:?}")).await;
+            if let Fault::Refusal(Side::Destination) | Fault::Rotation(Side::Destination) = fault {
+                self.involve_every_task(&worker).await;
+            }
             let delay = Duration::from_millis(random.u64(0..400));
             let is_over = Cell::new(false);
             let striking = async {
@@ -102,6 +105,17 @@ impl Run {
             let thread = std::thread::current();
             println!("  {}: {what} took {} s", thread.name().unwrap(), began.elapsed().as_secs());
         }
+    }
+
+    /// A task whose very first write is refused fails, as for a mistake in its config. A queue may
+    /// have sent everything so far to the other task.
+    async fn involve_every_task(&self, worker: &Worker) {
+        let has_each_delivered = async || {
+            self.put(10).await;
+            self.until_delivered(worker, "orders for an idle task").await;
+            worker.has_every_task_delivered().await
+        };
+        worker.until("a delivery by every task", has_each_delivered).await;
     }
 
     async fn put(&self, count: u64) {

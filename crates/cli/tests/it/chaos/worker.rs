@@ -80,6 +80,14 @@ impl Worker {
         }
     }
 
+    pub async fn has_every_task_delivered(&self) -> bool {
+        let metrics = self.rest.get("/metrics").await;
+        let is_none = |line: &str| {
+            line.starts_with("offtake_records_committed_total{") && line.ends_with(" 0")
+        };
+        !metrics.as_str().unwrap().lines().any(is_none)
+    }
+
     /// Returns once the worker's own clock is so far from the true time.
     pub async fn set_clock(&self, sandbox: &Sandbox, seconds: i64) {
         replace_file(sandbox, CLOCK, format!("{seconds:+}"));
