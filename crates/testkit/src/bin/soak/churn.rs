@@ -52,11 +52,10 @@ impl<'a> Churn<'a> {
         Self { sandbox, rest, pubsub, records, sources, destinations }
     }
 
-    /// Returns how many connectors there were.
-    pub async fn run_until(&self, end: Instant) -> usize {
-        let mut round = 0;
-        while Instant::now() < end {
-            let next = Instant::now() + ROUND;
+    /// Never returns. It counts the connectors that have come and gone.
+    pub async fn run(&self, rounds: &mut usize) {
+        loop {
+            let (round, next) = (*rounds, Instant::now() + ROUND);
             let (source, destination) =
                 (&self.sources[round % 4], &self.destinations[(round + round / 4) % 4]);
             let config = merged(
@@ -64,10 +63,9 @@ impl<'a> Churn<'a> {
                 tolerant(self.sandbox, "churn.dead"),
             );
             self.live(&format!("churn-{round}"), config).await;
-            sleep_until(next.min(end)).await;
-            round += 1;
+            *rounds += 1;
+            sleep_until(next).await;
         }
-        round
     }
 
     /// Its offsets are reset last, since those of a deleted connector are kept, as in Connect.

@@ -44,7 +44,12 @@ async fn main() -> ExitCode {
             assert_none_failed(&rest).await;
         }
     };
-    let ((), rounds) = tokio::join!(feeding, churn.run_until(began + length));
+    let mut rounds = 0;
+    // The churn ends with the feeding, or its last connector would wait for records in vain.
+    tokio::select! {
+        () = feeding => {}
+        () = churn.run(&mut rounds) => {}
+    }
     while !steady.has_caught_up() && began.elapsed() < length + offtake_testkit::WAIT_LIMIT {
         sleep(Duration::from_millis(500)).await;
     }
