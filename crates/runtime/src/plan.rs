@@ -1,6 +1,7 @@
 //! A connector that is ready to run.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use offtake_core::cluster::OffsetStores;
@@ -26,6 +27,8 @@ pub struct ConnectorPlan {
     pub retry_cap: Duration,
     /// `None` retries denials for ever.
     pub access_timeout: Option<Duration>,
+    /// Whether any task on this worker has had a record confirmed, which shows that the config works.
+    pub(crate) has_delivered: AtomicBool,
 }
 
 impl ConnectorPlan {

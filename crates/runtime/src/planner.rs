@@ -149,6 +149,7 @@ impl Planner {
             destination: Arc::new(WatchedPlan(destination?)),
             budget: config.int(&keys::BUDGET),
             bad_records,
+            has_delivered: Default::default(),
             retry_cap: config.millis(&keys::RETRY_CAP),
             access_timeout: u64::try_from(config.int::<i64>(&keys::ACCESS_TIMEOUT))
                 .ok()

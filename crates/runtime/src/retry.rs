@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use offtake_core::{Error, ErrorKind, TaskMetrics};
+use offtake_core::{Error, ErrorKind};
 use tokio::time::Instant;
 
 use crate::keys::ACCESS_TIMEOUT;
@@ -16,15 +16,6 @@ const SHORTAGES: [&str; 3] =
     ["Too many open files", "Cannot allocate memory", "Resource temporarily unavailable"];
 const FULL_DISK: [&str; 2] = ["No space left on device", "Disk quota exceeded"];
 
-/// Where in a session an error arose.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
-    /// Opening the destination or the source, or reading.
-    Reading,
-    /// Encoding or writing records.
-    Delivering,
-}
-
 /// The run of denials and shortages that a task is in, if any.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Denials {
@@ -34,24 +25,19 @@ pub struct Denials {
 }
 
 impl Denials {
-    /// Returns the error as transient if the task is to start again. `began` is when the session
-    /// began, and `timeout` how long denials may last.
+    /// Returns the error as transient if the task is to start again. `has_worked` says whether what
+    /// failed has worked before, `began` is when the session began, and `timeout` how long denials may last.
     pub fn judge(
         &mut self,
         error: Error,
-        stage: Stage,
+        has_worked: bool,
         began: Instant,
-        metrics: &TaskMetrics,
         timeout: Option<Duration>,
     ) -> Error {
         let says = |texts: &[&str]| {
             error.kind == ErrorKind::Fatal && texts.iter().any(|text| error.message.contains(text))
         };
         // A first refusal is most likely a mistake in the config, which its author waits to hear of.
-        let has_worked = match stage {
-            Stage::Reading => metrics.has_source_worked(),
-            Stage::Delivering => metrics.records_out.get() > 0,
-        };
         let may_pass = says(&SHORTAGES) || (has_worked && (error.is_denied() || says(&FULL_DISK)));
         if !may_pass || began.elapsed() >= HEALTHY_SESSION {
             *self = Self::default();

@@ -212,6 +212,9 @@ impl Session<'_> {
             for (index, unconfirmed) in held.into_iter().enumerate() {
                 let delivered = step.records_before(index, cut);
                 monitor.records_out.add(delivered);
+                if delivered > 0 {
+                    self.plan.has_delivered.store(true, Ordering::Relaxed);
+                }
                 if let Some(ack) = unconfirmed.ack {
                     ack.delivered(delivered);
                 }

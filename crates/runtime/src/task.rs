@@ -14,7 +14,7 @@ use tracing::Instrument;
 
 use crate::ConnectorPlan;
 use crate::ownership::Ownership;
-use crate::retry::{Denials, Stage};
+use crate::retry::Denials;
 use crate::session::{self, Ending, Recovery, Session};
 use crate::status::StatusKeeper;
 use crate::task_options::TaskOptions;
@@ -212,16 +212,13 @@ impl Supervisor {
                 Recovery::Opening
             };
             let outcome = self.run_session(recovery, &delivery_failed).await;
-            let stage =
-                if delivery_failed.into_inner() { Stage::Delivering } else { Stage::Reading };
+            let has_worked = if delivery_failed.into_inner() {
+                self.plan.has_delivered.load(Ordering::Relaxed)
+            } else {
+                self.monitor.has_source_worked()
+            };
             let outcome = outcome.map_err(|error| {
-                lock(&self.denials).judge(
-                    error,
-                    stage,
-                    began,
-                    &self.monitor,
-                    self.plan.access_timeout,
-                )
+                lock(&self.denials).judge(error, has_worked, began, self.plan.access_timeout)
             });
             let is_fruitless =
                 self.monitor.records_in.get() > read && self.monitor.steps.get() == steps;

@@ -2,6 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use offtake_core::cluster::{Connector, OffsetStores, Target};
@@ -121,6 +122,9 @@ impl Planned {
         let Some(renewed) = ended.and_then(|renewal| renewal.get().cloned().flatten()) else {
             return false;
         };
+        if let Some(Ok(Runnable { plan, .. })) = self.runnable.get() {
+            renewed.plan.has_delivered.store(plan.has_delivered.load(Relaxed), Relaxed);
+        }
         self.runnable = Arc::new(SetOnce::new_with(Some(Ok(renewed))));
         true
     }

@@ -59,6 +59,20 @@ async fn a_denial_or_a_full_disk_fails_a_first_write_and_is_retried_after_that()
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_denied_first_write_is_retried_once_another_task_of_the_connector_has_delivered() {
+    let (_, config, script) = fakes::connector();
+    let plan = fakes::planner().plan(&config, Origin::Local, &mut Problems::default()).unwrap();
+    let (plan, options) = (Arc::new(plan), TaskOptions::new(&Config::default()));
+    let options = TaskOptions { until_idle: Some(Duration::ZERO), ..options };
+    for id in 0..2 {
+        let task = Task::spawn(plan.clone(), id, Arc::new(MemoryStore::default()), options.clone());
+        task.ended().await.unwrap();
+        lock(&script.faults).push_back(failure(0, Error::denied("no")));
+    }
+    assert_eq!(lock(&script.opened_at).len(), 3);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_shortage_of_descriptors_is_retried_from_the_start_and_fails_after_an_hour() {
     let shortage = || failure(0, Error::fatal("socket: Too many open files"));
     let (began, (task, _)) = (Instant::now(), spawn((0..1000).map(|_| shortage())));
