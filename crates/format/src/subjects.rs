@@ -54,8 +54,8 @@ struct Table {
 }
 
 enum Service {
-    Confluent { registry: Box<Registry>, strategy: &'static str },
-    Glue { glue: Glue, subject: GlueSubject, compresses: bool },
+    Confluent { registry: Registry, strategy: &'static str },
+    Glue { glue: Box<Glue>, subject: GlueSubject, compresses: bool },
 }
 
 /// The schemas of one connector's keys, or of its values.
@@ -73,14 +73,18 @@ impl Subjects {
             problems.invalid(settings, &key, format!("one of {}", STRATEGIES.join(", ")));
         }
         let service = Service::Confluent {
-            registry: Box::new(Registry::plan(settings, problems)),
+            registry: Registry::plan(settings, problems),
             strategy: strategy.unwrap_or(TOPIC),
         };
         Self { service, side, table: Mutex::default() }
     }
 
     pub fn of_glue(glue: Glue, subject: GlueSubject, compresses: bool, side: Side) -> Self {
-        Self { service: Service::Glue { glue, subject, compresses }, side, table: Mutex::default() }
+        Self {
+            service: Service::Glue { glue: Box::new(glue), subject, compresses },
+            side,
+            table: Mutex::default(),
+        }
     }
 
     /// Whether the config chooses the schema to write with.
