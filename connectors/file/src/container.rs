@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, Write};
+use std::os::unix::fs::FileExt;
 
 use offtake_core::Messages;
 use offtake_core::avro::{read_long, write_bytes, write_long};
@@ -9,14 +10,33 @@ use offtake_core::avro::{read_long, write_bytes, write_long};
 pub const MAGIC: &[u8] = b"Obj\x01";
 
 pub struct Container {
+    header: Vec<u8>,
     sync_marker: [u8; 16],
 }
 
 impl Container {
     pub fn begin(file: &mut File, schema: &str) -> io::Result<Self> {
-        let sync_marker = fastrand::u128(..).to_le_bytes();
-        file.write_all(&[&header(schema), &sync_marker[..]].concat())?;
-        Ok(Self { sync_marker })
+        let container =
+            Self { header: header(schema), sync_marker: fastrand::u128(..).to_le_bytes() };
+        file.write_all(&container.beginning())?;
+        Ok(container)
+    }
+
+    fn beginning(&self) -> Vec<u8> {
+        [&self.header, &self.sync_marker[..]].concat()
+    }
+
+    /// Makes sure that blocks may be added to `file`, which a rotation may have emptied or replaced.
+    pub fn continue_in(&self, file: &mut File) -> io::Result<()> {
+        let beginning = self.beginning();
+        if file.metadata()?.len() == 0 {
+            return file.write_all(&beginning);
+        }
+        let mut found = vec![0; beginning.len()];
+        if file.read_exact_at(&mut found, 0).is_err() || found != beginning {
+            return Err(io::Error::other("another file has taken its place; move that away"));
+        }
+        Ok(())
     }
 
     /// Continues a file that we began with the same schema, less any unfinished block at its end.
@@ -35,7 +55,7 @@ impl Container {
             file.set_len(0)?;
             return Self::begin(file, schema);
         };
-        let container = Self { sync_marker };
+        let container = Self { header, sync_marker };
         let mut end = reader.stream_position()?;
         while container.skip_block(&mut reader).is_ok() {
             end = reader.stream_position()?;

@@ -126,8 +126,8 @@ impl Output {
 
     /// Returns once the step is on disk, or for a stream, handed to the operating system.
     pub fn append(&self, step: &Step, packer: Option<&dyn Packer>) -> Result<()> {
-        let rotated = match (&self.place, &self.container) {
-            (OutputTarget::File(path), None) if self.regular => Some(path),
+        let rotated = match &self.place {
+            OutputTarget::File(path) if self.regular => Some(path),
             _ => None,
         };
         let Some(path) = rotated.filter(|_| step.messages().next().is_some()) else {
@@ -152,8 +152,14 @@ impl Output {
             _ => {}
         }
         let (place, new) = locate(&self.place, &self.framing)?;
-        let new = Self::prepare(place, new, &self.framing)?;
-        *file = new.file.into_inner().unwrap_or_else(PoisonError::into_inner);
+        if self.container.is_some() {
+            // It keeps this container's marker, which other tasks' blocks may already end in.
+            lock_file(&new)?;
+            *file = new;
+        } else {
+            let new = Self::prepare(place, new, &self.framing)?;
+            *file = new.file.into_inner().unwrap_or_else(PoisonError::into_inner);
+        }
         // Half a line would mean nothing in the new file, and its records are read again.
         lock(&self.owed).clear();
         tracing::info!("{} was moved or deleted; writing a new file there", self.place);
@@ -185,6 +191,9 @@ impl Output {
         let (mut file, mut owed) = (lock(&self.file), lock(&self.owed));
         if bytes.is_empty() {
             return Ok(());
+        }
+        if let Some(container) = self.container.as_ref().filter(|_| self.regular) {
+            container.continue_in(&mut file)?;
         }
         write_out(&mut file, &mut owed)?;
         let length = if self.regular { Some(file.metadata()?.len()) } else { None };

@@ -299,6 +299,7 @@ impl Supervisor {
     async fn wait_while_paused(&self) -> bool {
         if *self.paused.borrow() {
             self.state.send_replace(TaskState::Paused);
+            *lock(&self.denials) = Denials::default();
             self.stop.run_until_cancelled(self.paused_is(false)).await;
         }
         self.state.send_replace(TaskState::Running);

@@ -229,7 +229,8 @@ impl<'a> Cursor<'a> {
     pub fn string(&mut self) -> Parsed<String> {
         let (Token::SingleQuotedString(text) | Token::DoubleQuotedString(text)) = self.peek()
         else {
-            return Err(self.expected("a string in single quotes"));
+            // What stands there may be a secret that lacks its quotes.
+            return Err(self.error("expected a string in single quotes"));
         };
         let text = text.clone();
         self.at += 1;

@@ -334,6 +334,7 @@ mod tests {
             ("ON DUPLICATE KEY UPDATE a = (SELECT 1)", "is not supported"),
             (r#"CREDENTIALS '{"key": hunter2}'"#, "not JSON"),
             ("'hunter2'", "found a string"),
+            ("CREDENTIALS hunter2", "expected a string"),
             ("CREDENTIALS 'hunter2", "line 3, column 15: Unterminated"),
         ];
         for (clause, cause) in cases {

@@ -54,6 +54,32 @@ async fn a_torn_avro_block_is_gone_after_the_restart() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn an_avro_file_that_is_deleted_or_emptied_is_begun_again_and_a_foreign_one_is_left_alone() {
+    let stream = Stream::local(1).await;
+    let avro = json!({"output.format": "avro", "output.value.schema": "com.singlestore.kafka.connect.kinesis.KinesisValue"});
+    let sandbox =
+        with_connector(&stream.connector(offtake_testkit::merged(avro, to_file("out.avro"))));
+    let (path, mut worker) = (sandbox.path("out.avro"), sandbox.start(ALONE));
+    let count = || {
+        let records = apache_avro::Reader::new(std::fs::File::open(&path).ok()?).ok()?;
+        Some(records.map_while(Result::ok).count())
+    };
+    stream.put_orders(0..3).await;
+    worker.until("the first file", async |_| count() == Some(3)).await;
+    std::fs::remove_file(&path).unwrap();
+    stream.put_orders(3..8).await;
+    worker.until("a new file", async |_| count() >= Some(5)).await;
+    std::fs::write(&path, "").unwrap();
+    stream.put_orders(8..10).await;
+    worker.until("a new header", async |_| count() == Some(2)).await;
+
+    std::fs::write(&path, "someone's notes").unwrap();
+    stream.put_orders(10..11).await;
+    worker.until_logged("another file has taken its place").await;
+    assert_eq!(sandbox.read("out.avro"), "someone's notes");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_full_disk_or_a_closed_pipe_commits_nothing() {
     let stream = Stream::local(1).await;
     stream.put_orders(0..10).await;

@@ -17,6 +17,8 @@ use crate::{ConnectorPlan, Origin, Planner};
 
 /// How often references are resolved again while a task is retrying.
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a renewal may hang, as on a dead mount, before another is begun.
+const FIRST_RENEWAL_PATIENCE: Duration = Duration::from_secs(3);
 /// A forced renewal restarts the connector's healthy tasks too, so it is kept for denials that last.
 const DENIALS_BEFORE_FORCING: u32 = 4;
 const FORCED_RENEWAL_INTERVAL: Duration = Duration::from_secs(30);
@@ -38,6 +40,7 @@ pub struct Planned {
     /// A renewal under way. It gives `None` if the present plan is to stay.
     renewal: Option<Arc<SetOnce<Option<Runnable>>>>,
     next_renewal: Instant,
+    renewal_patience: Duration,
     /// The earliest time for a renewal that no changed value calls for.
     next_forced_renewal: Instant,
 }
@@ -66,6 +69,7 @@ impl Planned {
             runnable,
             renewal: None,
             next_renewal: Instant::now(),
+            renewal_patience: FIRST_RENEWAL_PATIENCE,
             next_forced_renewal: Instant::now(),
         }
     }
@@ -81,6 +85,11 @@ impl Planned {
     ) {
         let now = Instant::now();
         let Some(Ok(Runnable { resolved: present, .. })) = self.runnable.get() else { return };
+        if self.renewal.is_some() && now >= self.next_renewal + self.renewal_patience {
+            tracing::warn!(connector = name, "a secret's file does not answer; reading it again");
+            // Its thread stays stuck, so each such read is given twice as long as the last.
+            (self.renewal, self.renewal_patience) = (None, self.renewal_patience * 2);
+        }
         if self.renewal.is_some() || now < self.next_renewal {
             return;
         }

@@ -73,6 +73,16 @@ async fn a_denied_first_write_is_retried_once_another_task_of_the_connector_has_
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_pause_does_not_count_towards_how_long_a_denial_has_lasted() {
+    let (task, _) = spawn((0..20).map(|_| failure(1, Error::denied("no"))));
+    sleep(PACE * 10).await;
+    task.set_paused(true);
+    sleep(Duration::from_secs(7200)).await;
+    task.set_paused(false);
+    task.ended().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_shortage_of_descriptors_is_retried_from_the_start_and_fails_after_an_hour() {
     let shortage = || failure(0, Error::fatal("socket: Too many open files"));
     let (began, (task, _)) = (Instant::now(), spawn((0..1000).map(|_| shortage())));

@@ -55,14 +55,17 @@ async fn running(timeout_ms: u32) -> Running {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_refused_task_says_so_and_goes_on_once_its_reference_gives_the_new_secret() {
     let Running { stream, sandbox, mut worker, rest, accepted_key } = running(3_600_000).await;
-    // The file is missing for a while, and then holds a key that does not work yet.
+    // The file is missing for a while, then hangs, and then holds a key that does not work yet.
     std::fs::remove_file(sandbox.path("mount/key")).unwrap();
     *accepted_key.lock().unwrap() = "NONE";
     let status =
         rest.status_when("c", |status| status.to_string().contains("UnrecognizedClient")).await;
     assert!(!status.to_string().contains("FAILED"), "{status}");
     worker.until_logged("keeping the secrets that it has").await;
-    sandbox.write("mount/key", "SECOND");
+    let key = sandbox.path("mount/key");
+    assert!(std::process::Command::new("mkfifo").arg(&key).status().unwrap().success());
+    worker.until_logged("a secret's file does not answer").await;
+    std::fs::rename(sandbox.write("mount/new", "SECOND"), key).unwrap();
     worker.until_logged("secrets read anew").await;
     stream.put_orders(10..20).await;
     rest.status_when("c", |status| status.to_string().contains("UnrecognizedClient")).await;
