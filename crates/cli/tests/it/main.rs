@@ -17,6 +17,7 @@ mod kinesis;
 mod kinesis_access;
 mod kinesis_faults;
 mod long_runs;
+mod moving;
 mod published;
 mod pubsub;
 mod s2_nats;

@@ -1,0 +1,1 @@
+//! What people bring from the Connect deployments that they run.
