@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use offtake_core::TopicRule;
-use offtake_core::config::{Config, Key, Problems, TOPIC};
+use offtake_core::config::{CLOUD_API_SECRET, CLOUD_AUTH_MODE, Config, Key, Problems, TOPIC};
 use offtake_core::{
     AtLeastOnce, Destination, DestinationPlan, DestinationPlugin, Framing, Guarantee, Medium,
     MessageReader, Result, TaskContext,
@@ -34,8 +34,8 @@ use crate::internal::keys;
 pub use crate::internal::keys::check_distributed;
 pub use crate::internal::{Connection, TopicStores, cluster_id};
 use crate::send::WriterPlan;
-use crate::settings::BOOTSTRAP_SERVERS;
-use crate::settings::Role;
+use crate::settings::keys::COMMON;
+use crate::settings::{Role, cloud, policy};
 use crate::sink::KafkaSink;
 use crate::topic_name::{TOPIC_RULE, is_topic_name};
 use crate::transaction::Transactions;
@@ -57,45 +57,54 @@ pub const KAFKA: DestinationPlugin = DestinationPlugin {
             "Java consumer settings, for reading the connector's own offsets topic.",
         ),
         transaction::BOUNDARY,
-        transaction::INTERVAL,
+        transaction::INTERVAL.key,
         creation::SETTINGS,
+        CLOUD_AUTH_MODE,
+        cloud::API_KEY,
+        CLOUD_API_SECRET,
+        cloud::SERVICE_ACCOUNT,
+        cloud::ENDPOINT,
     ],
-    worker_keys: &[
-        BOOTSTRAP_SERVERS,
-        Key::family("producer.", "Java producer settings for every connector."),
-        Key::family("admin.", "Java admin client settings for every connector."),
-        Key::family("security.", "`security.protocol`, for clients that do not set their own."),
-        Key::family(
-            "ssl.",
-            "TLS settings, for clients that do not set their own `security.protocol`.",
-        ),
-        Key::family(
-            "sasl.",
-            "SASL settings, for clients that do not set their own `security.protocol`.",
-        ),
-        Key::family(
-            "consumer.",
-            "Java consumer settings, for reading connectors' own offsets topics.",
-        ),
-        keys::GROUP,
-        keys::CONFIG_TOPIC,
-        keys::STATUS_TOPIC,
-        keys::OFFSET_TOPIC,
-        keys::TOPIC_SETTINGS,
-        keys::CREATE_TOPICS,
-        keys::SESSION_TIMEOUT,
-        keys::HEARTBEAT,
-        keys::REBALANCE_TIMEOUT,
-        keys::REBALANCE_DELAY,
-        creation::ENABLE,
-        settings::OVERRIDE_POLICY,
-        settings::OVERRIDE_ALLOWLIST,
-    ],
+    worker_keys: &WORKER_KEYS,
     check_worker: |worker, problems| {
         settings::check_worker(worker, problems);
         keys::check_worker(worker, problems);
     },
     plan,
+};
+
+const OTHER_WORKER_KEYS: &[Key] = &[
+    Key::family("producer.", "Java producer settings for every connector."),
+    Key::family("admin.", "Java admin client settings for every connector."),
+    Key::family("security.", "`security.protocol`, for clients that do not set their own."),
+    Key::family("ssl.", "TLS settings, for clients that do not set their own `security.protocol`."),
+    Key::family(
+        "sasl.",
+        "SASL settings, for clients that do not set their own `security.protocol`.",
+    ),
+    Key::family("consumer.", "Java consumer settings, for reading connectors' own offsets topics."),
+    keys::GROUP,
+    keys::CONFIG_TOPIC,
+    keys::STATUS_TOPIC,
+    keys::OFFSET_TOPIC,
+    keys::TOPIC_SETTINGS,
+    keys::CREATE_TOPICS,
+    keys::SESSION_TIMEOUT.key,
+    keys::HEARTBEAT.key,
+    keys::REBALANCE_TIMEOUT.key,
+    keys::REBALANCE_DELAY,
+    creation::ENABLE,
+    policy::POLICY,
+    policy::ALLOWLIST,
+];
+
+/// The keys of the worker's own clients, and then the others.
+const WORKER_KEYS: [Key; COMMON.len() + OTHER_WORKER_KEYS.len()] = {
+    let mut all = [keys::GROUP; COMMON.len() + OTHER_WORKER_KEYS.len()];
+    let (common, others) = all.split_at_mut(COMMON.len());
+    common.copy_from_slice(COMMON);
+    others.copy_from_slice(OTHER_WORKER_KEYS);
+    all
 };
 
 /// The part of the budget that may await a plain producer, and the least that it comes to.
@@ -114,8 +123,11 @@ fn plan(
     worker: &Config,
     problems: &mut Problems,
 ) -> Option<Arc<dyn DestinationPlan>> {
+    settings::check_overrides(config, worker, problems);
     let producer = ClientSettings::plan(Role::Producer, config, worker, problems);
-    let admin = ClientSettings::plan(Role::Admin, config, worker, problems);
+    let (mut of_admin, mut of_consumer) = (Problems::default(), Problems::default());
+    let admin = ClientSettings::plan(Role::Admin, config, worker, &mut of_admin);
+    ClientSettings::plan(Role::Consumer, config, worker, &mut of_consumer);
     let topic = config.string(&TOPIC);
     match &topic {
         // Every message then names its own topic.
@@ -126,7 +138,14 @@ fn plan(
     }
     let admin = admin?;
     let creation = Creation::plan(config, worker, &admin, problems);
-    ClientSettings::plan(Role::Consumer, config, worker, problems);
+    // Workers often leave these clients' logins to the connectors that use them, such as sinks.
+    let has_own_offsets = TopicStores::connectors_topic(config, worker).is_some();
+    if has_own_offsets || creation.is_some() {
+        problems.absorb("", of_admin);
+    }
+    if has_own_offsets {
+        problems.absorb("", of_consumer);
+    }
     let producer = producer?;
     let transactions = keys::uses_transactions(worker)
         .then(|| Transactions::plan(config, worker, &producer, problems));

@@ -1,172 +1,18 @@
-//! The Java client's settings, translated for librdkafka through one table.
+//! The Java client's settings, translated for librdkafka.
+
+mod ciphers;
+mod classes;
+pub mod cloud;
+pub mod keys;
+pub mod policy;
 
 use offtake_core::config::{self, Config, Key, Problems};
 
+pub use self::keys::BOOTSTRAP_SERVERS;
 use crate::client::ClientSettings;
 use crate::security;
 
-const MAX: i64 = i32::MAX as i64;
-
-pub const BOOTSTRAP_SERVERS: Key = Key::list(
-    "bootstrap.servers",
-    "The Kafka brokers, as host:port. Setting it makes `kafka` the default destination.",
-);
-pub const OVERRIDE_POLICY: Key = Key::choice(
-    "connector.client.config.override.policy",
-    &["All", "None", "Principal", "Allowlist"],
-    "Which client settings a connector may override.",
-)
-.or("All");
-pub const OVERRIDE_ALLOWLIST: Key = Key::list(
-    "connector.client.config.override.allowlist",
-    "The settings that the Allowlist policy lets connectors override.",
-);
-
-const ACKS: Key = Key::choice(
-    "acks",
-    &["all", "-1", "1"],
-    "Who must have a record before it counts as delivered. 0 would lose records.",
-)
-.or("all");
-const IDEMPOTENCE: Key =
-    Key::flag("enable.idempotence", true, "Keeps retries from repeating or reordering records.");
-const IN_FLIGHT: Key = Key::int(
-    "max.in.flight.requests.per.connection",
-    1,
-    MAX,
-    "At most 5, and 1 without idempotence.",
-)
-.or("5");
-const BUFFER_MEMORY: Key =
-    Key::int("buffer.memory", 1024, i64::MAX, "The producer's queue, in bytes.").or("33554432");
-const REQUEST_SIZE: Key =
-    Key::int("max.request.size", 1000, 1_000_000_000, "The largest message.").or("1048576");
-const BATCH_SIZE: Key =
-    Key::int("batch.size", 0, MAX, "The bytes for each request in flight to a partition.")
-        .or("1000000");
-const DELIVERY_TIMEOUT: Key = Key::int(
-    "delivery.timeout.ms",
-    0,
-    MAX,
-    "When to give a record up and start again from the offsets. 0 is never.",
-)
-.or("0");
-const IGNORE_KEYS: Key =
-    Key::flag("partitioner.ignore.keys", false, "Spread records without regard to their keys.");
-pub const TRANSACTION_TIMEOUT: Key = Key::int(
-    "transaction.timeout.ms",
-    0,
-    MAX,
-    "How long a transaction may stay open. The default is 60 s more than its interval.",
-);
-const REQUEST_TIMEOUT: Key = Key::int(
-    "request.timeout.ms",
-    1,
-    900_000,
-    "How long a request may go unanswered before its connection is replaced.",
-)
-.or("30000");
-/// What librdkafka allows for that wait, but for waits too short to be of use.
-const SOCKET_TIMEOUT_RANGE: (u32, u32) = (1000, 300_000);
-/// The default is below the 240 s and 350 s after which Azure's and AWS's gateways forget a connection.
-const MAX_IDLE: Key = Key::int(
-    "connections.max.idle.ms",
-    0,
-    MAX,
-    "When an unused connection is closed, and an unused producer with it. 0 is never.",
-)
-.or("180000");
-const SERVERS_HELP: &str = "host:port pairs separated by commas";
-
-/// Java's key, and librdkafka's name for the same value.
-const RENAMED: &[(Key, &str)] = &[
-    (ACKS, "acks"),
-    (REQUEST_SIZE, "message.max.bytes"),
-    (DELIVERY_TIMEOUT, "message.timeout.ms"),
-    (Key::text("client.id", ""), "client.id"),
-    (Key::text("client.rack", ""), "client.rack"),
-    (
-        Key::choice(
-            "client.dns.lookup",
-            &["use_all_dns_ips", "resolve_canonical_bootstrap_servers_only"],
-            "",
-        ),
-        "client.dns.lookup",
-    ),
-    (
-        Key::choice("compression.type", &["none", "gzip", "snappy", "lz4", "zstd"], ""),
-        "compression.type",
-    ),
-    (Key::int("linger.ms", 0, 900_000, ""), "linger.ms"),
-    (REQUEST_TIMEOUT, "request.timeout.ms"),
-    (Key::int("retry.backoff.ms", 1, 300_000, ""), "retry.backoff.ms"),
-    (Key::int("retry.backoff.max.ms", 1, 300_000, ""), "retry.backoff.max.ms"),
-    (Key::int("reconnect.backoff.ms", 0, 3_600_000, ""), "reconnect.backoff.ms"),
-    (Key::int("reconnect.backoff.max.ms", 0, 3_600_000, "").or("1000"), "reconnect.backoff.max.ms"),
-    (MAX_IDLE, "connections.max.idle.ms"),
-    (Key::int("metadata.max.age.ms", 1, 3_600_000, ""), "topic.metadata.refresh.interval.ms"),
-    (
-        Key::choice("metadata.recovery.strategy", &["none", "rebootstrap"], ""),
-        "metadata.recovery.strategy",
-    ),
-    (
-        Key::int("socket.connection.setup.timeout.ms", 1000, MAX, ""),
-        "socket.connection.setup.timeout.ms",
-    ),
-    (Key::choice("enable.metrics.push", &["true", "false"], "").or("false"), "enable.metrics.push"),
-];
-
-const TUNING: &str = "librdkafka manages this by itself.";
-
-/// The keys that need more than a new name.
-const OTHERS: &[Key] = &[
-    BOOTSTRAP_SERVERS,
-    IDEMPOTENCE,
-    IN_FLIGHT,
-    BUFFER_MEMORY,
-    BATCH_SIZE,
-    IGNORE_KEYS,
-    TRANSACTION_TIMEOUT,
-    Key::text("partitioner.class", "Keys are placed as by Java's default partitioner; remove it.")
-        .refused(),
-    Key::list("interceptor.classes", "Java classes cannot be loaded; remove it.").refused(),
-    Key::text("transactional.id", "The worker chooses transactional ids; remove it.").refused(),
-    Key::text("key.serializer", "Use key.converter.")
-        .or("org.apache.kafka.common.serialization.ByteArraySerializer")
-        .refused(),
-    Key::text("value.serializer", "Use value.converter.")
-        .or("org.apache.kafka.common.serialization.ByteArraySerializer")
-        .refused(),
-    Key::text("retries", "Records are retried until delivery.timeout.ms.").no_effect(),
-    Key::text("max.block.ms", "A full queue slows the source for as long as it takes.").no_effect(),
-    Key::text("send.buffer.bytes", TUNING)
-        .also(&[
-            "receive.buffer.bytes",
-            "metadata.max.idle.ms",
-            "socket.connection.setup.timeout.max.ms",
-            "default.api.timeout.ms",
-        ])
-        .no_effect(),
-    Key::family("compression.", "Each codec uses its default level.").no_effect(),
-    Key::family("fetch.", "It concerns sink connectors.")
-        .also(&[
-            "max.poll.",
-            "max.partition.",
-            "auto.",
-            "enable.auto.",
-            "group.",
-            "session.",
-            "heartbeat.",
-            "isolation.",
-            "partition.assignment.",
-            "allow.auto.",
-            "check.crcs",
-            "exclude.",
-        ])
-        .no_effect(),
-    Key::family("partitioner.a", TUNING).no_effect(),
-    Key::family("metric", "Java's metrics do not exist here.").no_effect(),
-];
+const ROLES: [Role; 3] = [Role::Producer, Role::Consumer, Role::Admin];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -200,10 +46,6 @@ impl ClientSettings {
         worker: &Config,
         problems: &mut Problems,
     ) -> Option<Self> {
-        for prefix in role.override_prefixes() {
-            check_policy(&config.under(prefix), prefix, worker, problems);
-            check_layer(&config.under(prefix), prefix, problems);
-        }
         let mut java = layers(role, config, worker);
         let has_own_security = !security::inherited(&java).values().is_empty();
         if role != Role::Producer && !java.is_set(&security::PROTOCOL) {
@@ -230,10 +72,12 @@ impl ClientSettings {
         servers.and(Some(settings))
     }
 
-    /// For the worker's own clients: its brokers and its unprefixed security settings.
+    /// For the worker's own clients: its unprefixed settings.
     pub fn of_worker(role: Role, worker: &Config, problems: &mut Problems) -> Option<Self> {
         let servers = worker.text(&BOOTSTRAP_SERVERS)?;
-        Some(Self::translate(role, &security::inherited(worker), servers, problems))
+        let mut java = security::inherited(worker);
+        java.extend(common_settings(worker));
+        Some(Self::translate(role, &java, servers, problems))
     }
 
     fn translate(role: Role, java: &Config, servers: &str, problems: &mut Problems) -> Self {
@@ -243,108 +87,165 @@ impl ClientSettings {
             .into_iter()
             .filter_map(|server| server.rsplit("://").next());
         settings.set("bootstrap.servers", hosts.collect::<Vec<_>>().join(","));
-        for (key, name) in RENAMED {
-            let value = match key.kind {
-                config::Kind::Choice(_) => Some(java.choice(key).to_owned()),
-                config::Kind::Int { .. } => Some(java.int::<i64>(key).to_string()),
-                _ => java.string(key),
-            };
-            if let Some(value) = value.filter(|_| java.text(key).is_some()) {
-                settings.set(name, value);
-            }
-        }
+        settings.set_connection(java);
         if role == Role::Producer {
-            let idempotent = java.flag(&IDEMPOTENCE) && java.choice(&ACKS) != "1";
-            let in_flight = java.int::<u32>(&IN_FLIGHT).min(if idempotent { 5 } else { 1 });
-            // The queue must be able to hold the largest message, or that one would wait for ever.
-            let queue = java.int::<u64>(&BUFFER_MEMORY).max(java.int(&REQUEST_SIZE));
-            settings.set("enable.idempotence", idempotent);
-            settings.set("max.in.flight", in_flight);
-            settings.set("queue.buffering.max.kbytes", queue.div_ceil(1024).min(MAX as u64));
-            settings.set("batch.size", java.int::<u32>(&BATCH_SIZE).max(1));
-            settings.set(
-                "partitioner",
-                if java.flag(&IGNORE_KEYS) { "random" } else { "murmur2_random" },
-            );
+            settings.set_delivery(java);
         }
-        // librdkafka's key of Java's name only tells the broker how long to wait for its replicas.
-        let (shortest, longest) = SOCKET_TIMEOUT_RANGE;
-        settings
-            .set("socket.timeout.ms", java.int::<u32>(&REQUEST_TIMEOUT).clamp(shortest, longest));
-        settings.set("socket.keepalive.enable", true);
+        ciphers::translate(java, &mut settings);
         security::translate(java, &mut settings, problems);
         settings
+    }
+
+    fn set_connection(&mut self, java: &Config) {
+        for (number, name) in keys::RENAMED {
+            if java.text(&number.key).is_some() {
+                self.set(name, number.int(java));
+            }
+        }
+        for key in [keys::CLIENT_ID, keys::CLIENT_RACK] {
+            if let Some(text) = java.text(&key) {
+                self.set(key.name, text);
+            }
+        }
+        for key in [keys::DNS_LOOKUP, keys::RECOVERY] {
+            if !matches!(java.choice(&key), "" | "default") {
+                self.set(key.name, java.choice(&key));
+            }
+        }
+        // librdkafka refuses a first pause that is longer than the longest.
+        let first = keys::RECONNECT_BACKOFF.int(java);
+        let mut longest = keys::RECONNECT_BACKOFF_MAX.int(java);
+        if !java.is_set(&keys::RECONNECT_BACKOFF_MAX.key) {
+            longest = longest.max(first);
+        }
+        self.set("reconnect.backoff.ms", first.min(longest));
+        self.set("reconnect.backoff.max.ms", longest);
+        self.set("enable.metrics.push", java.flag(&keys::METRICS_PUSH));
+        self.set("socket.keepalive.enable", true);
+    }
+
+    fn set_delivery(&mut self, java: &Config) {
+        let acks = java.choice(&keys::ACKS);
+        let idempotent = java.flag(&keys::IDEMPOTENCE) && acks != "1";
+        let in_flight = java.int::<u32>(&keys::IN_FLIGHT).min(if idempotent { 5 } else { 1 });
+        // The queue must be able to hold the largest message, or that one would wait for ever.
+        let queue = keys::BUFFER_MEMORY.int(java).max(keys::REQUEST_SIZE.int(java));
+        self.set("acks", acks);
+        self.set("enable.idempotence", idempotent);
+        self.set("max.in.flight", in_flight);
+        self.set("queue.buffering.max.kbytes", queue.unsigned_abs().div_ceil(1024));
+        self.set("batch.size", java.int::<u32>(&keys::BATCH_SIZE).max(1));
+        self.set("request.timeout.ms", keys::REQUEST_TIMEOUT.int(java));
+        self.set("message.timeout.ms", java.int::<u32>(&keys::DELIVERY_TIMEOUT));
+        self.set(
+            "partitioner",
+            if classes::ignores_keys(java) { "random" } else { "murmur2_random" },
+        );
+        if java.is_set(&keys::LINGER.key) {
+            self.set("linger.ms", keys::LINGER.int(java));
+        }
+        if java.is_set(&keys::COMPRESSION) {
+            self.set("compression.type", java.choice(&keys::COMPRESSION));
+        }
     }
 }
 
 /// The client's Java settings: the worker's, and the connector's over them.
 pub fn layers(role: Role, config: &Config, worker: &Config) -> Config {
     let mut java = worker.under(role.prefix());
+    // A client with no protocol of its own gets these with the rest of the producer's settings.
+    if role == Role::Producer || java.is_set(&security::PROTOCOL) {
+        java.extend(cloud::overrides(config));
+    }
     for prefix in role.override_prefixes() {
         java.extend(config.under(prefix));
     }
     java
 }
 
+fn common_settings(worker: &Config) -> Config {
+    worker.with_prefixes(&keys::COMMON.iter().map(|key| key.name).collect::<Vec<_>>())
+}
+
 pub fn check_worker(worker: &Config, problems: &mut Problems) {
-    check_servers(worker, problems);
+    // The planner has checked the common settings against their keys.
+    check_common(&common_settings(worker), problems);
     let mut unprefixed = security::inherited(worker);
     // That one is for the REST API.
     unprefixed.remove("ssl.client.auth");
-    check_layer(&unprefixed, "", problems);
+    check_layer(Role::Admin, &unprefixed, "", problems);
     if worker.is_set(&security::PROTOCOL) {
         ClientSettings::of_worker(Role::Admin, worker, problems);
     }
-    for role in [Role::Producer, Role::Consumer, Role::Admin] {
+    for role in ROLES {
         let mut layer = worker.under(role.prefix());
         for for_the_api in layer.with_prefixes(&["listeners"]).values().keys() {
             layer.remove(for_the_api);
         }
-        check_layer(&layer, role.prefix(), problems);
+        check_layer(role, &layer, role.prefix(), problems);
     }
 }
 
-fn check_layer(layer: &Config, prefix: &str, problems: &mut Problems) {
-    let keys = RENAMED.iter().map(|(key, _)| key).chain(OTHERS).chain(security::keys());
-    let mut found = Problems::default();
-    config::check(layer, &keys.collect::<Vec<_>>(), &mut found);
-    check_servers(layer, &mut found);
-    if layer.choice(&ACKS) == "1" {
+/// Checks the keys by which a connector overrides the worker's client settings.
+pub fn check_overrides(config: &Config, worker: &Config, problems: &mut Problems) {
+    cloud::check(config, worker, problems);
+    for role in ROLES {
+        for prefix in role.override_prefixes() {
+            let layer = config.under(prefix);
+            for setting in layer.values().keys() {
+                policy::check(&format!("{prefix}{setting}"), setting, worker, problems);
+            }
+            check_layer(role, &layer, prefix, problems);
+        }
+    }
+}
+
+fn check_layer(role: Role, layer: &Config, prefix: &str, problems: &mut Problems) {
+    let (mut layer, mut found) = (layer.clone(), Problems::default());
+    if layer.get("sasl.mechanism").is_some_and(|name| !name.eq_ignore_ascii_case("GSSAPI")) {
+        for name in layer.with_prefixes(&["sasl.kerberos."]).values().keys() {
+            found.warn(name, "has no effect, since sasl.mechanism is not GSSAPI");
+            layer.remove(name);
+        }
+    }
+    let own = [keys::COMMON, keys::PREFIXED, keys::BESIDE_SECURITY];
+    let known: Vec<_> = own.into_iter().flatten().chain(security::keys()).collect();
+    config::check(&layer, &known, &mut found);
+    check_common(&layer, &mut found);
+    classes::check(role, &layer, &mut found);
+    ciphers::check(&layer, &mut found);
+    if layer.choice(&keys::ACKS) == "1" {
         found.warn(
-            ACKS.name,
+            keys::ACKS.name,
             "is 1, so a broker's failure can lose records whose offsets are committed; prefer all",
         );
     }
     problems.absorb(prefix, found);
 }
 
-fn check_servers(config: &Config, problems: &mut Problems) {
+fn check_common(layer: &Config, problems: &mut Problems) {
+    check_servers(layer, &BOOTSTRAP_SERVERS, problems);
+    for number in keys::numbers() {
+        number.check(layer, problems);
+    }
+    let (first, longest) = (keys::RECONNECT_BACKOFF, keys::RECONNECT_BACKOFF_MAX);
+    if layer.is_set(&first.key)
+        && layer.is_set(&longest.key)
+        && first.int(layer) > longest.int(layer)
+    {
+        problems
+            .warn(first.key.name, format!("is above {}, which is used instead", longest.key.name));
+    }
+}
+
+fn check_servers(config: &Config, key: &Key, problems: &mut Problems) {
     let has_port = |server: &&str| {
         server
             .rsplit_once(':')
             .is_some_and(|(host, port)| !host.contains(' ') && port.parse::<u16>().is_ok())
     };
-    if !config.list(&BOOTSTRAP_SERVERS).iter().all(has_port) {
-        problems.invalid(config, &BOOTSTRAP_SERVERS, SERVERS_HELP);
-    }
-}
-
-fn check_policy(overrides: &Config, prefix: &str, worker: &Config, problems: &mut Problems) {
-    let policy = worker.choice(&OVERRIDE_POLICY);
-    let allowed = match policy {
-        "All" => return,
-        "Principal" => vec!["security.protocol", "sasl.jaas.config", "sasl.mechanism"],
-        "Allowlist" => worker.list(&OVERRIDE_ALLOWLIST),
-        _ => Vec::new(),
-    };
-    for name in overrides.values().keys().filter(|name| !allowed.contains(&name.as_str())) {
-        problems.error(
-            &format!("{prefix}{name}"),
-            format!(
-                "may not be overridden, since the worker's {} is {policy}",
-                OVERRIDE_POLICY.name
-            ),
-        );
+    if !config.list(key).iter().all(has_port) {
+        problems.invalid(config, key, "host:port pairs separated by commas");
     }
 }
 
@@ -356,12 +257,9 @@ mod tests {
         let mut worker: Config = worker.iter().copied().collect();
         worker.set("bootstrap.servers", "PLAINTEXT://127.0.0.1:1");
         let mut problems = Problems::default();
-        let settings = ClientSettings::plan(
-            Role::Producer,
-            &connector.iter().copied().collect(),
-            &worker,
-            &mut problems,
-        );
+        let connector = connector.iter().copied().collect();
+        check_overrides(&connector, &worker, &mut problems);
+        let settings = ClientSettings::plan(Role::Producer, &connector, &worker, &mut problems);
         (settings.unwrap(), problems.to_string())
     }
 
@@ -389,7 +287,7 @@ mod tests {
     fn an_override_wins_if_the_policy_allows_it() {
         let connector = [("producer.override.linger.ms", "7")];
         assert_eq!(plan(&[("producer.linger.ms", "50")], &connector).0.get("linger.ms"), Some("7"));
-        let (_, errors) = plan(&[(OVERRIDE_POLICY.name, "principal")], &connector);
+        let (_, errors) = plan(&[(policy::POLICY.name, "principal")], &connector);
         assert!(
             errors.starts_with("producer.override.linger.ms: may not be overridden"),
             "{errors}"

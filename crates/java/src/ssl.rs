@@ -46,7 +46,7 @@ pub const KEYS: &[Key] = &[
     Key::choice("ssl.keystore.type", FORMATS, "The file's content decides."),
     Key::choice("ssl.keymanager.algorithm", &["SunX509", "PKIX"], "OpenSSL presents the key."),
     Key::choice("ssl.trustmanager.algorithm", &["SunX509", "PKIX"], "OpenSSL checks the chain."),
-    Key::list("ssl.cipher.suites", "Restrict the suites on the brokers instead.").refused(),
+    Key::list("ssl.cipher.suites", "HTTPS uses only ECDHE, with AES-GCM or ChaCha20.").no_effect(),
     Key::family("ssl.", "docs/kafka-security.md lists the TLS settings.").refused(),
 ];
 

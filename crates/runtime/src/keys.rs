@@ -1,6 +1,6 @@
 //! The keys that every connector and worker has, whatever its plugins.
 
-use offtake_core::config::{EXACTLY_ONCE, Key, NAME, TOPIC};
+use offtake_core::config::{Clamped, EXACTLY_ONCE, Key, NAME, TOPIC};
 
 const MAX: i64 = i32::MAX as i64;
 
@@ -24,13 +24,17 @@ pub const BUDGET: Key = Key::int(
     "The memory that each task may use for records in flight.",
 )
 .or("268435456");
-pub const RETRY_CAP: Key = Key::int(
-    "errors.retry.delay.max.ms",
+pub const RETRY_CAP: Clamped = Clamped::new(
+    Key::int(
+        "errors.retry.delay.max.ms",
+        0,
+        i64::MAX,
+        "The longest pause before a task starts again after a transient fault.",
+    )
+    .or("10000"),
     1,
     MAX,
-    "The longest pause before a task starts again after a transient fault.",
-)
-.or("10000");
+);
 
 pub const ACCESS_TIMEOUT: Key = Key::int(
     "errors.retry.access.timeout.ms",
@@ -59,6 +63,16 @@ pub const PIPELINE_NAME: Key = Key::text(
     "The name of the pipeline, where another connector had already taken it.",
 );
 
+const CONFLUENT: Key = Key::family(
+    "confluent.",
+    "Offtake needs no licence, and reports nothing to Confluent's services.",
+)
+.no_effect();
+const REGISTRY: Key =
+    Key::family("schema.registry.", "Each converter has its own registry settings.")
+        .also(&["basic.auth.", "bearer.auth."])
+        .no_effect();
+
 pub const CONNECTOR: &[Key] = &[
     INITIAL_STATE,
     NAME,
@@ -68,7 +82,7 @@ pub const CONNECTOR: &[Key] = &[
     DESTINATION,
     TOLERANCE,
     BUDGET,
-    RETRY_CAP,
+    RETRY_CAP.key,
     ACCESS_TIMEOUT,
     Key::text("errors.retry.timeout", "Transient faults are retried without limit.").no_effect(),
     Key::text("errors.log.enable", "Bad records are always logged, without their contents.")
@@ -84,19 +98,41 @@ pub const CONNECTOR: &[Key] = &[
         "A topic for this connector's offsets, on the cluster that its producer writes to.",
     ),
     Key::family("pipeline.", "What `offtake sql` notes about a pipeline. Leave these as they are."),
+    CONFLUENT,
+    REGISTRY,
+    Key::text("kafka.region", "It describes the connector's place in Confluent Cloud.")
+        .also(&["cloud.environment", "cloud.provider", "kafka.dedicated", "kafka.user.id"])
+        .no_effect(),
+    Key::text("auto.restart.on.user.error", "A failed task waits to be restarted.").no_effect(),
+    Key::text(
+        "output.data.format",
+        "Confluent Cloud writes a stream's payloads as bytes. For another format, remove it and set `value.converter`.",
+    )
+    .or("BYTES")
+    .refused(),
+    Key::flag("csfle.enabled", false, "Confluent's encryption of fields is not built in.").refused(),
+    Key::text(
+        "provider.integration.id",
+        "Only Confluent Cloud can assume that role. Remove it, and give the connector a role or credentials of its own.",
+    )
+    .refused(),
 ];
 
 pub const OFFSETS_FILE: Key = Key::path(
     "offset.storage.file.filename",
     "Keep offsets in this file, in Connect's format, instead of in the state folder.",
 );
-pub const FLUSH_INTERVAL: Key = Key::int(
-    "offset.flush.interval.ms",
+pub const FLUSH_INTERVAL: Clamped = Clamped::new(
+    Key::int(
+        "offset.flush.interval.ms",
+        0,
+        i64::MAX,
+        "How often confirmed offsets are saved. It bounds what a crash repeats.",
+    )
+    .or("500"),
     1,
     MAX,
-    "How often confirmed offsets are saved. It bounds what a crash repeats.",
-)
-.or("500");
+);
 pub const GRACE: Key = Key::int(
     "task.shutdown.graceful.timeout.ms",
     0,
@@ -124,7 +160,7 @@ pub const ALLOWED_PATHS: Key = Key::list(
 
 pub const WORKER: &[Key] = &[
     OFFSETS_FILE,
-    FLUSH_INTERVAL,
+    FLUSH_INTERVAL.key,
     GRACE,
     WORKER_BUDGET,
     PROVIDERS,
@@ -134,6 +170,8 @@ pub const WORKER: &[Key] = &[
         .no_effect(),
     Key::family("internal.", "Offsets are always schemaless JSON.").no_effect(),
     Key::family("metric", "Java's metrics do not exist here.").no_effect(),
+    CONFLUENT,
+    REGISTRY,
     EXACTLY_ONCE,
     TRACK_TOPICS,
     ALLOWED_PATHS,

@@ -1,5 +1,6 @@
 //! Runs connectors: checks their configs, supervises their tasks and keeps a standalone worker's state.
 
+mod cloud;
 mod confine;
 pub mod dead_letters;
 pub mod encode;

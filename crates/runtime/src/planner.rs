@@ -9,7 +9,7 @@ use offtake_format::OutputSpec;
 
 use crate::references::Providers;
 use crate::watched::WatchedPlan;
-use crate::{ConnectorPlan, Plugins, confine, dead_letters, keys};
+use crate::{ConnectorPlan, Plugins, cloud, confine, dead_letters, keys};
 
 /// Where a config came from, which decides what it may read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +44,7 @@ impl Planner {
         let mut worker = providers.resolve(worker, problems);
         worker.remember_secrets(&plugins.worker_keys().collect::<Vec<_>>());
         config::check(&worker, &plugins.worker_keys().collect::<Vec<_>>(), problems);
+        keys::FLUSH_INTERVAL.check(&worker, problems);
         offtake_format::check_worker(&worker, problems);
         for plugin in plugins.destinations {
             (plugin.check_worker)(&worker, problems);
@@ -102,6 +103,7 @@ impl Planner {
         if let Some(pipeline) = config.string(&keys::PIPELINE_NAME) {
             config.set(NAME.name, pipeline);
         }
+        cloud::name_auth_mode(&mut config);
         config.remember_secrets(&self.plugins.connector_keys().collect::<Vec<_>>());
         config.keep_secrets_of(worker);
         let config = &config;
@@ -118,8 +120,11 @@ impl Planner {
             dead_letters::Policy::plan(self.plugins.destinations, worker, config, problems);
         let medium = destination.as_ref().map(|plan| plan.medium());
         let source = source?;
-        let converts =
-            medium.is_some_and(|medium| offtake_format::uses_converters(config, worker, medium));
+        let cloud_converters = cloud::converters(config);
+        let default_converters = cloud_converters.as_ref().unwrap_or(worker);
+        let converts = medium.is_some_and(|medium| {
+            offtake_format::uses_converters(config, default_converters, medium)
+        });
         let source = source.clone().for_converters().filter(|_| converts).unwrap_or(source);
         if source.keeps_key_order()
             && let Some((key, how)) = destination.as_ref().and_then(|plan| plan.reorders())
@@ -144,13 +149,13 @@ impl Planner {
             config: config.clone(),
             topic: target.topic.to_owned(),
             task_count: config.int::<u32>(&keys::TASKS).min(source.max_tasks()),
-            encoder: offtake_format::plan(config, worker, target, problems)?,
+            encoder: offtake_format::plan(config, default_converters, target, problems)?,
             source,
             destination: Arc::new(WatchedPlan(destination?)),
             budget: config.int(&keys::BUDGET),
             bad_records,
             has_delivered: Default::default(),
-            retry_cap: config.millis(&keys::RETRY_CAP),
+            retry_cap: keys::RETRY_CAP.millis(config),
             access_timeout: u64::try_from(config.int::<i64>(&keys::ACCESS_TIMEOUT))
                 .ok()
                 .map(Duration::from_millis),
@@ -231,6 +236,7 @@ impl Planner {
             }
         }
         config::check(&checked, &keys, problems);
+        keys::RETRY_CAP.check(config, problems);
     }
 }
 

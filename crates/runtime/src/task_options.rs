@@ -20,7 +20,7 @@ pub struct TaskOptions {
 impl TaskOptions {
     pub fn new(worker: &Config) -> Self {
         Self {
-            flush_interval: worker.millis(&keys::FLUSH_INTERVAL),
+            flush_interval: keys::FLUSH_INTERVAL.millis(worker),
             grace: worker.millis(&keys::GRACE),
             until_idle: None,
         }

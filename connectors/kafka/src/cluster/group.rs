@@ -71,7 +71,7 @@ impl Group {
         topic: &str,
     ) -> Result<Self> {
         let (session, heartbeat) =
-            (worker.millis(&keys::SESSION_TIMEOUT), worker.millis(&keys::HEARTBEAT));
+            (keys::SESSION_TIMEOUT.millis(worker), keys::HEARTBEAT.millis(worker));
         let longest_stall = session.saturating_sub(heartbeat).max(session / 2);
         let shared = Arc::new(Shared {
             session: Mutex::new(Session::new(session, longest_stall, Instant::now())),
@@ -84,13 +84,13 @@ impl Group {
         // A static member that joins again gets its own partitions back at once. Any other would count as
         // new, and a coordinator that has just taken over would first wait out its old session.
         settings.set("group.instance.id", me.id.replace(|c: char| !c.is_ascii_alphanumeric(), "-"));
-        settings.set("client.id", format!("offtake-{}", me.worker_id));
+        settings.set_default("client.id", format!("offtake-{}", me.worker_id));
         settings.set("partition.assignment.strategy", "cooperative-sticky");
         settings.set("session.timeout.ms", session.as_millis());
         settings.set("heartbeat.interval.ms", heartbeat.as_millis());
         settings.set(
             "max.poll.interval.ms",
-            worker.millis(&keys::REBALANCE_TIMEOUT).max(session).as_millis(),
+            keys::REBALANCE_TIMEOUT.millis(worker).max(session).as_millis(),
         );
         settings.set("auto.offset.reset", "latest");
         settings.set("statistics.interval.ms", STATISTICS_INTERVAL.as_millis());

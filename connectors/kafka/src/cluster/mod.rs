@@ -65,7 +65,7 @@ impl KafkaCluster {
             monitor.retry(&partitions.name, || connection.ensure(&partitions)),
         )?;
         let group = Group::join(connection, worker, &me, &partitions.name)?;
-        let longest_silence = worker.millis(&keys::SESSION_TIMEOUT) / 2;
+        let longest_silence = keys::SESSION_TIMEOUT.millis(worker) / 2;
         let shared =
             Arc::new(Shared { me, view, membership, configs, statuses, group, longest_silence });
         Ok(Self {

@@ -1,6 +1,6 @@
 //! The worker keys for internal topics and the group.
 
-use offtake_core::config::{Config, EXACTLY_ONCE, Key, Problems};
+use offtake_core::config::{Clamped, Config, EXACTLY_ONCE, Key, Problems};
 
 use crate::topic_name::{TOPIC_RULE, is_topic_name};
 
@@ -15,19 +15,25 @@ pub const OFFSET_TOPIC: Key = Key::text(
     "The topic for offsets. A standalone worker may have one too.",
 );
 pub const CONNECTOR_OFFSET_TOPIC: &str = "offsets.storage.topic";
-pub const SESSION_TIMEOUT: Key =
-    Key::int("session.timeout.ms", 1000, 3_600_000, "How long a silent worker keeps its tasks.")
-        .or("10000");
-pub const HEARTBEAT: Key = Key::int(
-    "heartbeat.interval.ms",
+const INT: i64 = i32::MAX as i64;
+pub const SESSION_TIMEOUT: Clamped = Clamped::new(
+    Key::int("session.timeout.ms", 1000, INT, "How long a silent worker keeps its tasks.")
+        .or("10000"),
+    1000,
+    3_600_000,
+);
+pub const HEARTBEAT: Clamped = Clamped::new(
+    Key::int("heartbeat.interval.ms", 0, INT, "How often a worker reports to the coordinator.")
+        .or("3000"),
     1,
     3_600_000,
-    "How often a worker reports to the coordinator.",
-)
-.or("3000");
-pub const REBALANCE_TIMEOUT: Key =
-    Key::int("rebalance.timeout.ms", 1000, 86_400_000, "How long a rebalance waits for a worker.")
-        .or("60000");
+);
+pub const REBALANCE_TIMEOUT: Clamped = Clamped::new(
+    Key::int("rebalance.timeout.ms", 0, INT, "How long a rebalance waits for a worker.")
+        .or("60000"),
+    1000,
+    86_400_000,
+);
 pub const CREATE_TOPICS: Key = Key::flag(
     "internal.topics.automatic.creation.enable",
     true,
@@ -44,7 +50,7 @@ pub const REBALANCE_DELAY: Key =
         .also(&["connect.protocol", "worker.sync.timeout.ms", "worker.unsync.backoff.ms"])
         .no_effect();
 
-/// `preparing` is the step of a rolling upgrade before `enabled`, and uses none yet.
+/// `preparing` is the step of a rolling upgrade before `enabled`, and uses none.
 pub fn uses_transactions(worker: &Config) -> bool {
     worker.choice(&EXACTLY_ONCE) == "enabled"
 }
@@ -87,8 +93,11 @@ pub fn check_worker(worker: &Config, problems: &mut Problems) {
             format!("commits offsets to a topic; set {}", OFFSET_TOPIC.name),
         );
     }
-    if worker.millis(&HEARTBEAT) >= worker.millis(&SESSION_TIMEOUT) {
-        problems.invalid(worker, &HEARTBEAT, format!("less than {}", SESSION_TIMEOUT.name));
+    for number in [SESSION_TIMEOUT, HEARTBEAT, REBALANCE_TIMEOUT] {
+        number.check(worker, problems);
+    }
+    if HEARTBEAT.int(worker) >= SESSION_TIMEOUT.int(worker) {
+        problems.invalid(worker, &HEARTBEAT.key, format!("less than {}", SESSION_TIMEOUT.key.name));
     }
 }
 

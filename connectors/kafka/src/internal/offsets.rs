@@ -27,6 +27,21 @@ impl TopicStores {
         config.get(keys::CONNECTOR_OFFSET_TOPIC).is_some() || worker.is_set(&keys::OFFSET_TOPIC)
     }
 
+    /// `None` if the connector keeps its offsets in the worker's store.
+    pub(crate) fn connectors_topic(config: &Config, worker: &Config) -> Option<InternalTopic> {
+        let mut topic = InternalTopic::of_worker(worker, &keys::OFFSET_TOPIC);
+        let own_servers = layers(Role::Producer, config, worker).string(&BOOTSTRAP_SERVERS);
+        let is_elsewhere =
+            own_servers.is_some() && own_servers != worker.string(&BOOTSTRAP_SERVERS);
+        match config.get(keys::CONNECTOR_OFFSET_TOPIC) {
+            Some(name) if name != topic.name || is_elsewhere => topic.name = name.to_owned(),
+            // A transaction cannot span clusters, so the offsets must be where the records go.
+            None if is_elsewhere && keys::uses_transactions(worker) => {}
+            _ => return None,
+        }
+        Some(topic)
+    }
+
     /// For a standalone worker, which uses its `file` unless it has an `offset.storage.topic`.
     pub fn standalone<S: OffsetStore + 'static>(
         worker: &Config,
@@ -46,16 +61,9 @@ impl TopicStores {
 
 impl OffsetStores for TopicStores {
     fn for_connector(&self, config: &Config) -> Result<Arc<dyn OffsetStore>> {
-        let mut topic = InternalTopic::of_worker(&self.worker, &keys::OFFSET_TOPIC);
-        let own_servers = layers(Role::Producer, config, &self.worker).string(&BOOTSTRAP_SERVERS);
-        let is_elsewhere =
-            own_servers.is_some() && own_servers != self.worker.string(&BOOTSTRAP_SERVERS);
-        match config.get(keys::CONNECTOR_OFFSET_TOPIC) {
-            Some(name) if name != topic.name || is_elsewhere => topic.name = name.to_owned(),
-            // A transaction cannot span clusters, so the offsets must be where the records go.
-            None if is_elsewhere && keys::uses_transactions(&self.worker) => {}
-            _ => return Ok(self.own.clone()),
-        }
+        let Some(topic) = Self::connectors_topic(config, &self.worker) else {
+            return Ok(self.own.clone());
+        };
         let mut problems = Problems::default();
         let mut plan = |role| ClientSettings::plan(role, config, &self.worker, &mut problems);
         let (Some(producer), Some(mut consumer), Some(admin)) =

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use offtake_core::config::{Config, Key, Problems};
+use offtake_core::config::{Clamped, Config, Key, Problems};
 use offtake_core::{Destination, Offsets, Receipt, Result, Resumption, Step, TaskContext, settled};
 use tokio::sync::Mutex;
 use tokio_util::task::AbortOnDropHandle;
@@ -17,24 +17,29 @@ use self::open::{Commit, Transaction};
 use crate::client::ClientSettings;
 use crate::internal::keys::{GROUP, OFFSET_TOPIC};
 use crate::send::Writer;
-use crate::settings::{Role, TRANSACTION_TIMEOUT, layers};
+use crate::settings::keys::TRANSACTION_TIMEOUT;
+use crate::settings::{Role, layers};
 
 pub const BOUNDARY: Key = Key::choice(
     "transaction.boundary",
     &["poll", "interval"],
     "With exactly-once on, `poll` commits whatever is ready as soon as it can, and `interval` commits on a timer.",
 ).or("poll");
-pub const INTERVAL: Key = Key::int(
-    "transaction.boundary.interval.ms",
+pub const INTERVAL: Clamped = Clamped::new(
+    Key::int(
+        "transaction.boundary.interval.ms",
+        0,
+        i64::MAX,
+        "The timer's period, at most 14 minutes. The default is the worker's `offset.flush.interval.ms`.",
+    ),
     0,
-    840_000,
-    "The timer's period. The default is the worker's `offset.flush.interval.ms`.",
+    LONGEST_INTERVAL.as_millis() as i64,
 );
 
 /// How long a transaction may stay open beyond its interval, unless the config says otherwise.
 const TIMEOUT: Duration = Duration::from_secs(60);
-/// The shortest timeout that librdkafka takes, and the longest that a broker does by default.
-const TIMEOUT_RANGE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(900));
+/// With `TIMEOUT`, the longest transaction that a broker allows by default.
+const LONGEST_INTERVAL: Duration = Duration::from_secs(840);
 
 pub struct Transactions {
     group: String,
@@ -53,12 +58,15 @@ impl Transactions {
         if producer.get("acks") == Some("1") {
             problems.error("producer.override.acks", "is 1, and transactions need all");
         }
+        INTERVAL.check(config, problems);
         let java = layers(Role::Producer, config, worker);
         Self {
             group: worker.string(&GROUP).or(worker.string(&OFFSET_TOPIC)).unwrap_or_default(),
             is_timed: config.choice(&BOUNDARY) == "interval",
-            interval: config.is_set(&INTERVAL).then(|| config.millis(&INTERVAL)),
-            timeout: java.is_set(&TRANSACTION_TIMEOUT).then(|| java.millis(&TRANSACTION_TIMEOUT)),
+            interval: config.is_set(&INTERVAL.key).then(|| INTERVAL.millis(config)),
+            timeout: java
+                .is_set(&TRANSACTION_TIMEOUT.key)
+                .then(|| TRANSACTION_TIMEOUT.millis(&java)),
         }
     }
 
@@ -82,15 +90,14 @@ impl Transactions {
     }
 
     fn interval(&self, task: &TaskContext) -> Option<Duration> {
-        Some(self.interval.unwrap_or(task.flush_interval))
+        Some(self.interval.unwrap_or(task.flush_interval.min(LONGEST_INTERVAL)))
             .filter(|interval| self.is_timed && !interval.is_zero())
     }
 
     /// A timeout that would end every transaction before its timer does is passed over.
     fn timeout(&self, task: &TaskContext) -> Duration {
         let interval = self.interval(task).unwrap_or_default();
-        let chosen = self.timeout.map(|timeout| timeout.clamp(TIMEOUT_RANGE.0, TIMEOUT_RANGE.1));
-        chosen.filter(|timeout| *timeout > interval).unwrap_or(interval + TIMEOUT)
+        self.timeout.filter(|timeout| *timeout > interval).unwrap_or(interval + TIMEOUT)
     }
 }
 

@@ -3,6 +3,7 @@
 
 pub mod aws;
 mod check;
+mod clamped;
 mod key;
 mod problem;
 pub mod properties;
@@ -14,6 +15,7 @@ use std::fmt;
 use std::time::Duration;
 
 pub use check::{check, find_class, nearest};
+pub use clamped::Clamped;
 pub use key::{Key, Kind, Support};
 pub use problem::{Problem, Problems, Severity};
 
@@ -36,6 +38,14 @@ pub const EXACTLY_ONCE: Key = Key::choice(
     "`enabled` commits records and offsets to Kafka in one transaction.",
 )
 .or("disabled");
+
+/// Marks a config as one from Confluent Cloud.
+pub const CLOUD_AUTH_MODE: Key = Key::choice(
+    "kafka.auth.mode",
+    &["KAFKA_API_KEY", "SERVICE_ACCOUNT"],
+    "Marks a config from Confluent Cloud. Its keys are then written as text and its values as bytes, unless it names converters itself.",
+);
+pub const CLOUD_API_SECRET: Key = Key::secret("kafka.api.secret", "The secret of `kafka.api.key`.");
 
 /// Text that must reach no log or error. It has no `Display`, and its `Debug` hides it.
 #[derive(Clone, PartialEq, Eq)]

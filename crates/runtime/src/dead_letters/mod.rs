@@ -49,8 +49,14 @@ pub const KEYS: &[Key] = &[
 ];
 
 const FILE_PATH: &str = "destination.file.path";
-const KAFKA_CLIENT_KEYS: [&str; 3] =
-    ["producer.override.", "admin.override.", "destination.kafka."];
+const KAFKA_CLIENT_KEYS: [&str; 6] = [
+    "producer.override.",
+    "admin.override.",
+    "destination.kafka.",
+    "kafka.auth.mode",
+    "kafka.api.",
+    "kafka.endpoint",
+];
 
 /// Where a connector's dead letters are.
 #[derive(Clone)]

@@ -33,6 +33,8 @@ enum Provider {
     Environment(Regex),
     /// Kubernetes secrets, mounted under this folder.
     Mounted(PathBuf),
+    /// Its class is not built in, which matters only to a config that refers to it.
+    Missing,
 }
 
 /// Empty allows everything.
@@ -133,31 +135,32 @@ impl Provider {
             _ => {}
         }
         let settings = &settings;
+        let classes = [FILE, DIRECTORY, ENVIRONMENT];
+        let Some(class) = settings.text(&CLASS).and_then(|name| config::find_class(name, classes))
+        else {
+            let message = format!(
+                "is none of {}; Java classes cannot be loaded, so nothing may refer to this provider",
+                classes.join(", ")
+            );
+            problems.warn(CLASS.name, message);
+            return Some(Self::Missing);
+        };
         config::check(settings, &[&CLASS, &ALLOWED_PATHS, &ALLOWED_NAMES], problems);
         let paths =
             AllowedPaths(settings.list(&ALLOWED_PATHS).into_iter().map(PathBuf::from).collect());
-        match config::find_class(settings.text(&CLASS)?, [FILE, DIRECTORY, ENVIRONMENT]) {
-            Some(FILE) => Some(Self::File(paths)),
-            Some(DIRECTORY) => Some(Self::Directory(paths)),
-            Some(_) => Regex::new(&format!("^(?:{})$", settings.text(&ALLOWED_NAMES)?))
+        match class {
+            FILE => Some(Self::File(paths)),
+            DIRECTORY => Some(Self::Directory(paths)),
+            _ => Regex::new(&format!("^(?:{})$", settings.text(&ALLOWED_NAMES)?))
                 .map_err(|_| problems.invalid(settings, &ALLOWED_NAMES, "a regular expression"))
                 .map(Self::Environment)
                 .ok(),
-            None => {
-                problems.invalid(
-                    settings,
-                    &CLASS,
-                    format!(
-                        "one of {FILE}, {DIRECTORY}, {ENVIRONMENT}; Java classes cannot be loaded"
-                    ),
-                );
-                None
-            }
         }
     }
 
     fn get(&self, path: &str, key: &str) -> Result<String, String> {
         match self {
+            Self::Missing => Err("its provider's class is not built in".into()),
             Self::File(allowed) => {
                 let entry = properties::parse(&allowed.read(Path::new(path), text::read)?)?
                     .into_iter()

@@ -114,7 +114,7 @@ async fn client_certificates_come_from_stores_that_keytool_made() {
         ("c.json", "key.p12", "acks=all", "is not PEM, PKCS12 or JKS"),
         ("ca.pem", "client.pem", "acks=all", "holds 0 private keys"),
         ("ca.pem", "key.p12", "ssl.enabled.protocols=TLSv1.3", "cannot turn off"),
-        ("ca.pem", "key.p12", "ssl.cipher.suites=TLS_AES_256_GCM_SHA384", "is not supported"),
+        ("ca.pem", "key.p12", "ssl.provider=BCJSSE", "is not supported"),
     ] {
         trial.is_refused(&stores(trust, key, more), cause).await;
     }

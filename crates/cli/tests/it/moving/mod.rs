@@ -1,1 +1,5 @@
 //! What people bring from the Connect deployments that they run.
+
+mod client_settings;
+mod confluent_cloud;
+mod harmless_keys;
