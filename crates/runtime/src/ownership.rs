@@ -13,6 +13,8 @@ use crate::{ConnectorPlan, TaskOptions};
 
 /// What a predecessor may need for its last commit, beyond the grace period.
 const HANDOVER_MARGIN: Duration = Duration::from_secs(10);
+/// How long a task waits for another to do the fencing.
+const FENCING_PATIENCE: Duration = Duration::from_secs(10);
 const SESSION_POLL: Duration = Duration::from_millis(200);
 
 pub struct Ownership {
@@ -97,29 +99,35 @@ impl Ownership {
         Arc::new(Guarded { store, membership: self.membership.clone() })
     }
 
-    /// A new config may deal partitions out differently, so no task reads offsets until task 0 has
-    /// fenced the producer of every task that came before.
+    /// A new config may deal partitions out differently, so no task reads offsets until the producer
+    /// of every task that came before is fenced.
+    ///
+    /// That is task 0's job, but it may have failed, or run on a worker that has not been rolled to
+    /// exactly-once yet. Then another task does it. If two do, the later one only makes tasks start again.
     async fn fence_earlier_revisions(&self) -> Result<()> {
         let name = &*self.connector;
         let known = |view: &View| view.fencing.get(name).copied().unwrap_or_default();
+        let is_done = |view: &View| known(view).revision >= Some(self.revision);
+        if self.task_id != 0 {
+            let _ = timeout(FENCING_PATIENCE, self.cluster.view().wait_for(is_done)).await;
+        }
+        if is_done(&self.cluster.view().borrow()) {
+            return Ok(());
+        }
+        let Ok(_turn) = timeout(FENCING_PATIENCE, self.plan.fencing.lock()).await else {
+            return Err(Error::transient(
+                "waiting for Kafka to fence the connector's earlier tasks",
+            ));
+        };
+        // The config or the assignment may have changed during the wait.
+        self.verify().await?;
         let earlier = known(&self.cluster.view().borrow());
-        if self.task_id == 0 && earlier.revision != Some(self.revision) {
-            fence(&self.plan, &self.options, earlier.task_count.max(self.plan.task_count)).await?;
-            let done = Fencing { task_count: self.plan.task_count, revision: Some(self.revision) };
-            self.cluster.append(vec![Event::Fenced(name.to_owned(), done)]).await?;
+        if earlier.revision >= Some(self.revision) {
+            return Ok(());
         }
-        let mut view = self.cluster.view();
-        match timeout(
-            HANDOVER_MARGIN,
-            view.wait_for(|view| known(view).revision >= Some(self.revision)),
-        )
-        .await
-        {
-            Ok(_) => Ok(()),
-            Err(_) => {
-                Err(Error::transient("waiting for task 0 to fence the connector's earlier tasks"))
-            }
-        }
+        fence(&self.plan, &self.options, earlier.task_count.max(self.plan.task_count)).await?;
+        let done = Fencing { task_count: self.plan.task_count, revision: Some(self.revision) };
+        self.cluster.append(vec![Event::Fenced(name.to_owned(), done)]).await
     }
 }
 

@@ -29,6 +29,8 @@ pub struct ConnectorPlan {
     pub access_timeout: Option<Duration>,
     /// Whether any task on this worker has had a record confirmed, which shows that the config works.
     pub(crate) has_delivered: AtomicBool,
+    /// Held by the task of this worker that is fencing the connector's earlier tasks.
+    pub(crate) fencing: tokio::sync::Mutex<()>,
 }
 
 impl ConnectorPlan {

@@ -70,10 +70,13 @@ impl Report<'_> {
         }
         for ((name, id), hosted) in &hosting.tasks {
             let key = (name.clone(), Some(*id));
+            // A task that cannot take over says why, unless its previous owner is still at work.
+            let is_waiting = hosted.task.is_waiting()
+                && (hosted.task.monitor.retry_status().is_none()
+                    || view.busy_tasks(name).any(|(busy, _)| busy == *id));
             // Its next owner waits for this worker to give it up, and must not be contradicted after.
             let is_taken = view.statuses.get(&key).is_some_and(|status| {
-                status.worker_id != self.worker_id
-                    && (view.owner(name, *id) != me || hosted.task.is_waiting())
+                status.worker_id != self.worker_id && (view.owner(name, *id) != me || is_waiting)
             });
             let (state, trace) = match hosted.task.state() {
                 _ if is_taken => continue,

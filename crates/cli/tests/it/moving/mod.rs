@@ -3,3 +3,4 @@
 mod client_settings;
 mod confluent_cloud;
 mod harmless_keys;
+mod rolling_exactly_once;
