@@ -59,6 +59,10 @@ impl SourcePlan for OutboxPlan {
         })
     }
 
+    fn check_stored_offset(&self, partition: Option<&Fields>, _: &Fields) -> Result<(), String> {
+        partition.map_or(Ok(()), |_| Err("a view's partition is null".into()))
+    }
+
     async fn open(&self, context: SourceContext) -> Result<Box<dyn Source>> {
         let mut database = Database::connect(&self.address).await?;
         let table = self.outbox.table();

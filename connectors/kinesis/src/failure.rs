@@ -52,6 +52,9 @@ impl CallError {
         let about_credentials = is_denial_code(code) || lacks_credentials(error);
         let advice = match code {
             "AccessDeniedException" => "; allow this call in the caller's IAM policy",
+            _ if about_credentials && settings.login.source.is_some() => {
+                "; check the source that kinesis.credentials.provider.class names, and aws.role.arn"
+            }
             _ if about_credentials => {
                 "; check aws.access.key.id and its secret, aws.role.arn, or the default credential chain"
             }

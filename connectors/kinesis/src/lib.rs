@@ -2,12 +2,15 @@
 
 mod body;
 mod client;
+mod confluent;
+mod credentials;
 mod failure;
 mod fan_out;
 mod feed;
 mod kpl;
 mod lineage;
 mod loss;
+mod offsets;
 mod poller;
 mod progress;
 mod reader;
@@ -27,12 +30,12 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use offtake_core::shape::{Part, Shape, StructShape};
 use offtake_core::{
-    Fields, Record, Result, Resumption, Source, SourceContext, SourcePlan, SourcePlugin,
+    Fields, OffsetTranslator, Record, Result, Resumption, Source, SourceContext, SourcePlan,
+    SourcePlugin,
 };
 use tokio::time::Instant;
 
 use crate::client::Stream;
-use crate::progress::{SEQUENCE_NUMBER, SHARD_ID};
 use crate::settings::Settings;
 use crate::shared::Shared;
 use crate::source::KinesisSource;
@@ -41,15 +44,19 @@ use crate::unpack::Unpacker;
 pub const KINESIS: SourcePlugin = SourcePlugin {
     classes: &[
         "com.singlestore.kafka.connect.kinesis.KinesisSourceConnector",
-        "io.confluent.connect.kinesis.KinesisSourceConnector",
+        confluent::CLASS,
         "com.github.jcustenborder.kafka.connect.kinesis.KinesisSourceConnector",
     ],
     keys: settings::KEYS,
     plan: |config, problems| {
         let settings = Arc::new(Settings::read(config, problems)?);
-        let unpacker = Unpacker::read(config);
-        let consumer = settings.consumer.clone();
-        Some(Arc::new(KinesisPlan { settings, consumer, unpacker, shared: Arc::default() }))
+        Some(Arc::new(KinesisPlan {
+            consumer: settings.consumer.clone(),
+            settings,
+            unpacker: Unpacker::read(config),
+            converts_bare_payload: confluent::converts_bare_payload(config),
+            shared: Arc::default(),
+        }))
     },
 };
 
@@ -76,6 +83,7 @@ struct KinesisPlan {
     settings: Arc<Settings>,
     consumer: Option<String>,
     unpacker: Unpacker,
+    converts_bare_payload: bool,
     shared: Arc<Shared>,
 }
 
@@ -100,6 +108,10 @@ impl SourcePlan for KinesisPlan {
     fn for_converters(self: Arc<Self>) -> Option<Arc<dyn SourcePlan>> {
         let unpacker = self.unpacker.for_converters();
         Some(Arc::new(Self { unpacker, ..Arc::unwrap_or_clone(self) }))
+    }
+
+    fn converts_bare_payload(&self) -> bool {
+        self.converts_bare_payload
     }
 
     /// It polls. To subscribe would register a consumer, which is billed, or evict the running task.
@@ -130,16 +142,19 @@ impl SourcePlan for KinesisPlan {
         partition: Option<&Fields>,
         offset: Option<&Fields>,
     ) -> Result<(), String> {
-        let only = |fields: &Fields, name| {
-            fields.get(name).filter(|_| fields.len() == 1)?.as_str().map(str::to_owned)
-        };
-        let is_number =
-            |text: String| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
-        let fits = partition.and_then(|partition| only(partition, SHARD_ID)).is_some()
-            && offset.is_none_or(|offset| only(offset, SEQUENCE_NUMBER).is_some_and(is_number));
-        fits.then_some(()).ok_or_else(|| {
-            r#"a Kinesis partition is {"shardId":"<id>"} and its offset is {"sequenceNumber":"<digits>"}"#.into()
-        })
+        offsets::check_new(partition, offset)
+    }
+
+    fn check_stored_offset(
+        &self,
+        partition: Option<&Fields>,
+        offset: &Fields,
+    ) -> Result<(), String> {
+        offsets::check_stored(partition, offset)
+    }
+
+    fn offset_translator(&self) -> Option<&dyn OffsetTranslator> {
+        Some(&*self.settings)
     }
 
     async fn open(&self, context: SourceContext) -> Result<Box<dyn Source>> {

@@ -42,8 +42,9 @@ pub fn slot(shard: &str) -> OffsetKey {
     OffsetKey::partition(Fields::from_iter([(SHARD_ID.to_owned(), shard.into())]))
 }
 
+/// `None` for another connector's partition, which may have a `shardId` among its fields.
 pub fn shard_of(slot: &OffsetKey) -> Option<String> {
-    let key: Fields = serde_json::from_str(slot.public_key()).ok()?;
+    let key = slot.fields().filter(|key| key.len() == 1)?;
     key.get(SHARD_ID)?.as_str().map(str::to_owned)
 }
 

@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use aws_smithy_http_client::proxy::ProxyConfig;
-use chrono::DateTime;
 use offtake_aws::Login;
 use offtake_core::config::aws::{
     ACCESS_KEY, ROLE, ROLE_EXTERNAL_ID, ROLE_SESSION, SECRET_KEY, SESSION_TOKEN, STS_ENDPOINT,
 };
 use offtake_core::config::{Config, Key, Problems};
+use offtake_value::start_time;
 use regex::{Regex, RegexBuilder};
 
-use crate::unpack;
+use crate::{confluent, credentials, unpack};
 
 const MAX: i64 = i32::MAX as i64;
 
@@ -29,7 +29,7 @@ pub const ON_LOSS: Key = Key::choice(
 .or("fail");
 const REGION: Key = Key::text(
     "kinesis.region",
-    "The stream's region, as `us-east-1` or `US_EAST_1`. An ARN brings its own.",
+    "The stream's region, as `us-east-1` or `US_EAST_1`. An ARN brings its own. With `kafka.auth.mode` the default is `us-west-2`, as in Confluent Cloud.",
 )
 .or("us-east-1");
 const POSITION: Key = Key::choice(
@@ -40,8 +40,9 @@ const POSITION: Key = Key::choice(
 .or("TRIM_HORIZON");
 const TIMESTAMP: Key = Key::text(
     "kinesis.shard.timestamp",
-    "The time for AT_TIMESTAMP: epoch milliseconds, or as `2026-01-31T09:30:00.000Z`.",
-);
+    "The time for AT_TIMESTAMP: a date, an ISO 8601 time (UTC unless it has a zone), or epoch seconds or milliseconds.",
+)
+.also(&["kinesis.shard.timestamp.ms"]);
 const SHARD_PATTERN: Key = Key::text(
     "kinesis.shard.id",
     "Read only shards whose id contains a match of this regular expression, in any letter case.",
@@ -90,10 +91,6 @@ const ENDPOINT: Key = Key::text(
     "kinesis.base.url",
     "Another endpoint, such as an emulator. The SDK's `AWS_ENDPOINT_URL` works too.",
 );
-const PROVIDER: Key = Key::text(
-    "kinesis.credentials.provider.class",
-    "Accepted when it names the default chain or Confluent's AwsAssumeRoleCredentialsProvider.",
-);
 const PROXY: Key = Key::text(
     "kinesis.proxy.url",
     "An HTTP proxy for calls to Kinesis and STS, in place of `HTTPS_PROXY`.",
@@ -114,6 +111,7 @@ pub const KEYS: &[Key] = &[
     SHARD_PATTERN,
     CONSUMER,
     ON_LOSS,
+    confluent::RECORD_SHAPE,
     unpack::DEAGGREGATE,
     unpack::DROP_MISROUTED,
     unpack::WRAPPING,
@@ -132,13 +130,16 @@ pub const KEYS: &[Key] = &[
     ROLE_SESSION,
     ROLE_EXTERNAL_ID,
     STS_ENDPOINT,
-    PROVIDER,
+    credentials::PROVIDER,
     PROXY,
     PROXY_USER,
     PROXY_PASSWORD,
     PROXY_BYPASS,
     Key::list("shard.ids", "Confluent does not document it; choose shards with kinesis.shard.id.")
         .refused(),
+    Key::text("regex.timeout.ms", "Shard ids are matched in linear time.").no_effect(),
+    Key::text("authentication.method", "The `aws.*` keys say how to sign in.").no_effect(),
+    Key::text("datapreview.schemas.enable", "It serves Confluent Cloud's preview.").no_effect(),
     Key::family("confluent.", "Offtake needs no licence.").no_effect(),
 ];
 
@@ -187,14 +188,15 @@ impl Settings {
             }
             region = of_arn.to_owned();
         }
-        check_static_key(config, problems);
-        check_role(config, problems);
+        if config.is_set(&ROLE) {
+            endpoint(config, &STS_ENDPOINT, problems);
+        }
         Some(Self {
             stream,
             arn: arn_region.and(config.string(&STREAM)),
             consumer: consumer(config, problems),
             accepts_loss: config.choice(&ON_LOSS) == "continue",
-            login: Login::of(config, &region),
+            login: credentials::login(config, &region, problems),
             region,
             start: start(config, problems),
             record_limit: config.int(&RECORD_LIMIT),
@@ -253,6 +255,9 @@ fn consumer(config: &Config, problems: &mut Problems) -> Option<String> {
 }
 
 fn region(config: &Config, problems: &mut Problems) -> String {
+    if confluent::is_from_cloud(config) && !config.is_set(&REGION) {
+        return confluent::CLOUD_REGION.into();
+    }
     let region = config.text(&REGION).unwrap_or_default().to_ascii_lowercase().replace('_', "-");
     if region == "govcloud" {
         return "us-gov-west-1".into();
@@ -269,16 +274,9 @@ fn region(config: &Config, problems: &mut Problems) -> String {
 
 fn start(config: &Config, problems: &mut Problems) -> StartAt {
     let millis = config.text(&TIMESTAMP).map(|text| {
-        let millis = text
-            .parse()
-            .ok()
-            .or_else(|| Some(DateTime::parse_from_rfc3339(text).ok()?.timestamp_millis()));
-        millis.filter(|millis| (0..1 << 45).contains(millis)).unwrap_or_else(|| {
-            problems.invalid(
-                config,
-                &TIMESTAMP,
-                "epoch milliseconds, or a time with its zone such as 2026-01-31T09:30:00.000Z",
-            );
+        let millis = start_time::parse(text).and_then(|millis| millis.try_into().ok());
+        millis.unwrap_or_else(|| {
+            problems.invalid(config, &TIMESTAMP, start_time::FORMS);
             0
         })
     });
@@ -287,9 +285,10 @@ fn start(config: &Config, problems: &mut Problems) -> StartAt {
         ("AT_TIMESTAMP", None) => {
             problems.error(TIMESTAMP.name, "is required when kinesis.position is AT_TIMESTAMP")
         }
-        (_, Some(_)) => {
-            problems.warn(TIMESTAMP.name, "has no effect unless kinesis.position is AT_TIMESTAMP")
-        }
+        (_, Some(_)) => problems.warn(
+            config.spelling(&TIMESTAMP),
+            "has no effect unless kinesis.position is AT_TIMESTAMP",
+        ),
         (_, None) => {}
     }
     match config.choice(&POSITION) {
@@ -308,41 +307,6 @@ fn endpoint(config: &Config, key: &Key, problems: &mut Problems) -> Option<Strin
         problems.invalid(config, key, "an http:// or https:// URL with no password in it");
     }
     Some(text)
-}
-
-fn check_static_key(config: &Config, problems: &mut Problems) {
-    if [ACCESS_KEY, SECRET_KEY, SESSION_TOKEN].iter().any(|key| config.is_set(key)) {
-        for missing in [ACCESS_KEY, SECRET_KEY].iter().filter(|key| !config.is_set(key)) {
-            problems.error(missing.name, "is missing; a static key needs both its id and its secret. Remove all of it to use the default credential chain");
-        }
-    }
-    // These two travel in headers.
-    for key in [ACCESS_KEY, SESSION_TOKEN] {
-        if config.text(&key).is_some_and(|text| !text.bytes().all(|byte| byte.is_ascii_graphic())) {
-            problems.invalid(config, &key, "printable ASCII with no spaces or line breaks");
-        }
-    }
-}
-
-fn check_role(config: &Config, problems: &mut Problems) {
-    let provider = config.text(&PROVIDER).and_then(|class| class.rsplit('.').next());
-    let wants_role = provider == Some("AwsAssumeRoleCredentialsProvider");
-    if !wants_role
-        && !matches!(
-            provider,
-            None | Some("DefaultAWSCredentialsProviderChain" | "DefaultCredentialsProvider")
-        )
-    {
-        problems.invalid(config, &PROVIDER, "DefaultAWSCredentialsProviderChain, DefaultCredentialsProvider or AwsAssumeRoleCredentialsProvider; Java classes cannot be loaded");
-    }
-    if !config.is_set(&ROLE)
-        && (wants_role || config.is_set(&ROLE_EXTERNAL_ID) || config.is_set(&ROLE_SESSION))
-    {
-        problems.error(ROLE.name, "is required by the other settings for assuming a role");
-    }
-    if config.is_set(&ROLE) {
-        endpoint(config, &STS_ENDPOINT, problems);
-    }
 }
 
 fn proxy(config: &Config, problems: &mut Problems) -> Option<ProxyConfig> {

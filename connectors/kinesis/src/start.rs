@@ -7,6 +7,7 @@ use offtake_core::{
     Batch, BatchSender, Checkpoint, Error, Fields, OffsetKey, Partition, Result, Seek,
     SourceContext,
 };
+use offtake_value::start_time;
 
 use crate::client::Stream;
 use crate::lineage::Resume;
@@ -29,7 +30,9 @@ pub async fn resolve(
 ) -> Result<Resume> {
     match Seek::stored(&context.offsets) {
         Some(Seek::Earliest) => return Ok(Resume::TrimHorizon),
-        Some(Seek::Time(millis)) => return Ok(Resume::At(millis.try_into().unwrap_or(i64::MAX))),
+        Some(Seek::Time(time)) => {
+            return Ok(Resume::At(start_time::to_millis(time).try_into().unwrap_or(i64::MAX)));
+        }
         None => {}
     }
     match stream.settings.start {

@@ -15,7 +15,8 @@ pub const DEAGGREGATE: Key = Key::flag(
     "kinesis.kpl.deaggregate",
     true,
     "Split the Kinesis Producer Library's aggregates. Where converters produce the output, the default is false.",
-);
+)
+.also(&["kinesis.record.deaggregation.enable"]);
 pub const DROP_MISROUTED: Key = Key::flag(
     "kinesis.kpl.drop.misrouted",
     false,

@@ -67,6 +67,14 @@ impl SourcePlan for PubSubPlan {
         }
     }
 
+    /// Google's connector stores an acknowledgement id where we store a count, and either will do.
+    fn check_stored_offset(&self, partition: Option<&Fields>, _: &Fields) -> Result<(), String> {
+        match partition {
+            Some(_) => Err("a Pub/Sub partition is null".into()),
+            None => Ok(()),
+        }
+    }
+
     async fn open(&self, context: SourceContext) -> Result<Box<dyn Source>> {
         Ok(Box::new(PubSubSource::open(self.0.clone(), context)?))
     }

@@ -12,7 +12,7 @@ use async_trait::async_trait;
 use offtake_core::shape::Shape;
 use offtake_core::unpack::Inflater;
 use offtake_core::{Fields, Result, Resumption, Source, SourceContext, SourcePlan, SourcePlugin};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::settings::Settings;
 use crate::source::{S2Source, SEQ_NUM};
@@ -65,6 +65,22 @@ impl SourcePlan for S2Plan {
             Some(number) if number.is_u64() && offset.len() == 1 => Ok(()),
             _ => Err(r#"expected an offset such as {"seqNum":42}, the next number to read"#.into()),
         }
+    }
+
+    /// The offset of a stream that this connector once read passes too.
+    fn check_stored_offset(
+        &self,
+        partition: Option<&Fields>,
+        offset: &Fields,
+    ) -> Result<(), String> {
+        let own = self.0.partition_key();
+        let has_own_fields = |fields: &Fields| {
+            fields.len() == own.len() && own.keys().all(|name| fields.contains_key(name))
+        };
+        if partition.is_some_and(has_own_fields) && offset.get(SEQ_NUM).is_some_and(Value::is_u64) {
+            return Ok(());
+        }
+        Err(format!(r#"an S2 partition is {} and its offset is {{"seqNum":<number>}}"#, json!(own)))
     }
 
     async fn open(&self, context: SourceContext) -> Result<Box<dyn Source>> {

@@ -23,7 +23,7 @@ const ENDPOINT: Key =
     Key::text("s2.endpoint", "The URL of a server such as s2-lite, in place of S2's cloud.");
 const START: Key = Key::text(
     "s2.start.from",
-    "Where to begin when there is no offset: `Beginning`, `Tail`, `SeqNum:N`, `Timestamp:MILLIS` or `TailOffset:N`.",
+    "Where to begin when there is no offset: `Beginning`, `Tail`, `SeqNum:N`, `Timestamp:TIME` or `TailOffset:N`. A time is a date, an ISO 8601 time (UTC unless it has a zone), or epoch seconds or milliseconds.",
 )
 .also(&["s2.start_from"])
 .or("Beginning");

@@ -160,7 +160,7 @@ impl S2Source {
     /// Where to read from. A start that is still open after this is fixed by S2's first answer, so
     /// that records which expire meanwhile are no gap.
     fn position(&mut self, tail: StreamPosition, sender: &BatchSender) -> Result<ReadFrom> {
-        let number = match (self.next, self.start) {
+        let number = match (self.next, self.start.in_unit_of(tail.timestamp)) {
             (Some(number), _) | (None, Start::SeqNum(number)) => number,
             (None, Start::Beginning) => return Ok(ReadFrom::SeqNum(0)),
             (None, Start::TailOffset(count)) => {

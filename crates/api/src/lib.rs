@@ -102,6 +102,7 @@ fn main_routes() -> Router<Arc<Api>> {
         .route("/connector-plugins/{plugin}/config", get(plugins::definitions))
         .route("/connector-plugins/{plugin}/config/validate", put(plugins::validate))
         .route("/offtake/connectors/{name}/seek", post(offsets::seek))
+        .route("/offtake/connectors/{name}/offsets/translate", post(offsets::translate))
         .route("/offtake/offsets", get(offsets::rows))
         .route("/offtake/status", get(overview::rows))
         .route("/metrics", get(metrics::scrape))

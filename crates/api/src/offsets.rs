@@ -3,6 +3,7 @@
 use axum::Json;
 use axum::extract::Path;
 use offtake_core::{Fields, OffsetRow, Seek};
+use offtake_runtime::TranslationRequest;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -11,10 +12,14 @@ use crate::reply::{ApiError, Body, Reply};
 
 pub async fn read(Ready(herder): Ready, Path(name): Path<String>) -> Reply {
     let rows = OffsetRow::list(&name, &herder.offsets(&name).await?);
-    // Connect leaves out an offset whose partition is null.
+    let plan = herder.plan(&name).await.ok();
+    let is_foreign = |row: &OffsetRow| {
+        plan.as_ref().is_some_and(|plan| plan.foreign_offset(None, Some(&row.value)).is_some())
+    };
+    // Connect leaves out an offset whose partition is null. One that stops the task must be seen.
     let offsets = rows
         .into_iter()
-        .filter(|row| !row.key.is_null())
+        .filter(|row| !row.key.is_null() || is_foreign(row))
         .map(|row| json!({"partition": row.key, "offset": row.value}));
     Ok(Json(json!({"offsets": offsets.collect::<Value>()})))
 }
@@ -43,6 +48,15 @@ pub async fn seek(Ready(herder): Ready, Path(name): Path<String>, Body(body): Bo
     })?;
     herder.seek(&name, seek).await?;
     Ok(Json(json!({"message": "The offsets for this connector have been moved successfully"})))
+}
+
+pub async fn translate(Ready(herder): Ready, Path(name): Path<String>, Body(body): Body) -> Reply {
+    let request = TranslationRequest::deserialize(&body).map_err(|_| {
+        ApiError::bad_request(
+            r#"Expected {"shard_field": "<name>", "sequence_field": "<name>", "dry_run": true or false}"#,
+        )
+    })?;
+    Ok(Json(json!(herder.translate_offsets(&name, &request).await?)))
 }
 
 pub async fn rows(Ready(herder): Ready) -> Reply<Json<Vec<OffsetRow>>> {

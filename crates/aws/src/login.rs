@@ -11,14 +11,16 @@ use aws_credential_types::provider::error::CredentialsError;
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider, future};
 use offtake_core::config::{Config, aws};
 
+use crate::source::CredentialSource;
 use crate::{Http, session_name};
 
 #[derive(Clone, Default)]
 pub struct Login {
     /// Without one, the environment or the profile names it.
     pub region: Option<String>,
-    /// Without a key or a profile, the SDK's default chain is used.
+    /// Without a key, a source or a profile, the SDK's default chain is used.
     pub key: Option<Credentials>,
+    pub source: Option<CredentialSource>,
     pub profile: Option<String>,
     /// Assumed with the credentials above.
     pub role: Option<Role>,

@@ -26,6 +26,9 @@ pub async fn provider(
         .with_use_dual_stack(config.use_dual_stack())
         .with_http_client(http.clone())
         .with_time_source(http.clock().clone());
+    if let Some(source) = login.source {
+        return Some(source.provider(&settings));
+    }
     let mut profile = ProfileFileCredentialsProvider::builder().configure(&settings);
     if let Some(files) = files_with_session_name(login).await {
         profile = profile.profile_files(files);

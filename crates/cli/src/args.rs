@@ -65,16 +65,9 @@ pub enum Command {
     /// Print an Avro schema for a sample of a connector's stream, committing and acknowledging nothing
     #[command(after_help = "Example:\n  offtake infer orders.json > order.avsc")]
     Infer(Infer),
-    /// List committed offsets, also while a worker runs
+    /// List committed offsets, also while a worker runs, or translate another connector's
     #[command(after_help = "Example:\n  offtake offsets --json")]
-    Offsets {
-        /// Print a JSON array
-        #[arg(long)]
-        json: bool,
-        /// Ask the running worker at this URL, rather than reading the state folder
-        #[arg(long, value_name = "URL")]
-        worker: Option<String>,
-    },
+    Offsets(crate::offsets::Args),
     /// Show the connectors and tasks of a running worker, with their rates, lags and errors
     #[command(after_help = "Example:\n  offtake status --watch")]
     Status(crate::status::Args),

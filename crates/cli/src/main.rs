@@ -84,9 +84,7 @@ async fn run(args: Args, loggers: Loggers) -> Outcome {
             let page = if json_schema { reference::json_schema() } else { reference::markdown() };
             exit::print(page).map_err(ExitError::from)
         }
-        Command::Offsets { json, worker } => {
-            offsets::run(&args.state_dir, worker.as_deref(), json).await
-        }
+        Command::Offsets(command) => offsets::run(command, &args.state_dir).await,
         Command::Sql(command) => sql::run(command, &args.state_dir).await,
         Command::DeadLetters(command) => dead_letters::run(command, &args.state_dir).await,
     }

@@ -1,5 +1,7 @@
 //! `offtake offsets`.
 
+mod translate;
+
 use std::path::Path;
 
 use offtake_core::config::Problems;
@@ -16,7 +18,38 @@ use crate::load::{Loaded, load};
 use crate::progress::Stderr;
 use crate::table;
 
-pub async fn run(state_dir: &Path, worker: Option<&str>, as_json: bool) -> Outcome {
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print a JSON array
+    #[arg(long, global = true)]
+    json: bool,
+    /// Ask the running worker at this URL, rather than reading the state folder
+    #[arg(long, global = true, value_name = "URL")]
+    worker: Option<String>,
+    #[command(subcommand)]
+    action: Option<Action>,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Make a Kinesis connector resume from the offsets that another connector left under its name
+    #[command(
+        after_help = "Example:\n  offtake offsets translate orders --shard-field shard --sequence-field position --dry-run"
+    )]
+    Translate(translate::Args),
+}
+
+pub async fn run(args: Args, state_dir: &Path) -> Outcome {
+    let worker = args.worker.as_deref();
+    match args.action {
+        Some(Action::Translate(command)) => {
+            translate::run(command, state_dir, worker, args.json).await
+        }
+        None => list(state_dir, worker, args.json).await,
+    }
+}
+
+async fn list(state_dir: &Path, worker: Option<&str>, as_json: bool) -> Outcome {
     let rows = match worker {
         Some(worker) => worker_client(worker)?.report("offsets").await?,
         None => stored_rows(state_dir).await?,
@@ -56,14 +89,7 @@ async fn stored_rows(state_dir: &Path) -> Outcome<Vec<OffsetRow>> {
     if !last_run.has_offsets_elsewhere && created.is_empty() {
         return Ok(rows);
     }
-    // Paths in the configs are relative to where the worker ran.
-    std::env::set_current_dir(&last_run.working_folder).map_err(|error| {
-        Error::fatal(format!(
-            "cannot enter {}, where the worker ran: {error}",
-            last_run.working_folder.display()
-        ))
-    })?;
-    let Loaded { planner, connectors } = load(&last_run.files)?;
+    let Loaded { planner, connectors } = load_again(&last_run)?;
     let stores = TopicStores::standalone(&planner.worker, || Ok(file))?;
     let created = created.values().filter_map(|stored| {
         planner.plan(&stored.config(), Origin::Rest, &mut Problems::default())
@@ -74,4 +100,15 @@ async fn stored_rows(state_dir: &Path) -> Outcome<Vec<OffsetRow>> {
         rows.extend(OffsetRow::list(&plan.name, &store.load(&plan.name).await?));
     }
     Ok(rows)
+}
+
+/// Enters the folder where the worker ran, since paths in its configs are relative to that.
+fn load_again(last_run: &LastRun) -> Outcome<Loaded> {
+    std::env::set_current_dir(&last_run.working_folder).map_err(|error| {
+        Error::fatal(format!(
+            "cannot enter {}, where the worker ran: {error}",
+            last_run.working_folder.display()
+        ))
+    })?;
+    load(&last_run.files)
 }

@@ -13,6 +13,7 @@ use crate::{Changes, Checkpoint, Committed, Error, Fields, OffsetKey, Offsets, R
 
 const NOTES_KEY: &str = "offtake.notes";
 const NOTES_VERSION: u32 = 1;
+const UNREADABLE: &str = "offtake.unreadable";
 const NULL_KEY: &str = "null";
 
 /// The value of a notes entry. Connect allows only primitives, so maps are nested as JSON text.
@@ -115,12 +116,21 @@ pub struct Table {
 
 impl Table {
     /// Takes in one stored record; `None` deletes. `false` if it is not a source offset.
+    ///
+    /// Such a record that names its connector may still hold a position. It is kept as an entry that
+    /// no source knows, so that it is shown and can be deleted.
     pub fn absorb(&mut self, key: &[u8], value: Option<&[u8]>) -> bool {
-        let parsed = serde_json::from_slice::<(String, Option<Fields>)>(key);
-        let (Ok((connector, partition)), Ok(value)) =
-            (parsed, value.map_or(Ok(None), serde_json::from_slice))
-        else {
+        let parsed_key = serde_json::from_slice::<(String, Option<Fields>)>(key).ok();
+        let parsed_value = value.map_or(Ok(None), serde_json::from_slice).ok();
+        let is_offset = parsed_key.is_some() && parsed_value.is_some();
+        let owned_key = parsed_key.or_else(|| Some((owner_of(key)?, Some(unreadable(key)))));
+        let Some((connector, partition)) = owned_key else {
             return false;
+        };
+        let value = match (parsed_value, value) {
+            (Some(parsed), _) => parsed,
+            (None, Some(text)) if !text.trim_ascii().is_empty() => Some(unreadable(text)),
+            (None, _) => return false,
         };
         let partition = key_of(partition);
         let is_deletion = Option::is_none(&value);
@@ -137,7 +147,7 @@ impl Table {
         if is_forgotten && spellings.len() == 1 {
             self.spellings.remove(&entry);
         }
-        true
+        is_offset
     }
 
     /// The records to store for `changes`.
@@ -164,6 +174,21 @@ impl Table {
     pub fn offsets(&self, connector: &str) -> Result<Offsets> {
         self.connectors.get(connector).map_or_else(|| Ok(Offsets::new()), Entries::offsets)
     }
+}
+
+/// The connector that a key names. Before Kafka 3.0, a worker could wrap its keys with a schema.
+fn owner_of(key: &[u8]) -> Option<String> {
+    let key: Value = serde_json::from_slice(key).ok()?;
+    key.get("payload").unwrap_or(&key).get(0)?.as_str().map(str::to_owned)
+}
+
+fn unreadable(text: &[u8]) -> Fields {
+    Fields::from_iter([(UNREADABLE.to_owned(), String::from_utf8_lossy(text).into())])
+}
+
+/// Whether it is the partition of one of our entries of notes, which a JVM worker lists as offsets.
+pub fn holds_notes(partition: &Fields) -> bool {
+    partition.contains_key(NOTES_KEY)
 }
 
 fn own_spelling(connector: &str, partition: &str) -> Vec<u8> {

@@ -50,7 +50,9 @@ pub use offset::{
 pub use record::{Header, Partition, Position, Record};
 pub use schemas::{SchemaDefinition, SchemaFormat, SchemaService};
 pub use seek::Seek;
-pub use source::{Ack, Batch, BatchSender, Source, SourceContext, SourcePlan, SourcePlugin};
+pub use source::{
+    Ack, Batch, BatchSender, OffsetTranslator, Source, SourceContext, SourcePlan, SourcePlugin,
+};
 pub use step::{Cut, EncodedBatch, Step};
 pub use store::{MemoryStore, OffsetStore, TopicRecords};
 pub use task::{Alarm, TaskContext, TaskStatus};

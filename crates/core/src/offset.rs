@@ -49,6 +49,11 @@ impl OffsetKey {
         }
     }
 
+    /// The source partition, unless it is null.
+    pub fn fields(&self) -> Option<Fields> {
+        serde_json::from_str(self.public_key()).ok()
+    }
+
     /// The source partition as Connect shows it, in JSON.
     pub fn public_key(&self) -> &str {
         match self {

@@ -3,13 +3,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use serde_json::Value;
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::config::{Config, Key, Problems};
 use crate::shape::Shape;
 use crate::unpack::Inflater;
 use crate::{
-    Budget, Checkpoint, Fields, Offsets, Partition, Permit, Record, Result, Resumption,
+    Budget, Checkpoint, Fields, OffsetKey, Offsets, Partition, Permit, Record, Result, Resumption,
     SchemaService, TaskContext,
 };
 
@@ -59,6 +60,12 @@ pub trait SourcePlan: Send + Sync {
         None
     }
 
+    /// Whether converters get the key as a required string and the payload as bytes, whatever
+    /// `shape` says. The envelope keeps that shape.
+    fn converts_bare_payload(&self) -> bool {
+        false
+    }
+
     /// The plan to use instead for a preview or a sample, if it differs. That must leave nothing
     /// behind in the service, and disturb no running task.
     fn for_preview(self: Arc<Self>) -> Option<Arc<dyn SourcePlan>> {
@@ -92,7 +99,34 @@ pub trait SourcePlan: Send + Sync {
         offset: Option<&Fields>,
     ) -> Result<(), String>;
 
+    /// Checks that an offset which is stored under the connector's name has this source's shape. No
+    /// task starts while one does not. One that merely has no use now, such as an expired shard's, passes.
+    fn check_stored_offset(
+        &self,
+        _partition: Option<&Fields>,
+        _offset: &Fields,
+    ) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// What makes this source's offsets out of another connector's.
+    fn offset_translator(&self) -> Option<&dyn OffsetTranslator> {
+        None
+    }
+
     async fn open(&self, context: SourceContext) -> Result<Box<dyn Source>>;
+}
+
+pub trait OffsetTranslator: Sync {
+    /// The key and the offset that resume after the record `sequence` of `shard`. `others` are the
+    /// remaining fields of the entry that held those two, and `stored` is what the connector has now.
+    fn translate(
+        &self,
+        shard: &Value,
+        sequence: &Value,
+        others: &Fields,
+        stored: &Offsets,
+    ) -> Result<(OffsetKey, Fields), String>;
 }
 
 pub struct SourceContext {

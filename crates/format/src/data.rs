@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use offtake_core::shape::{Part, Shape, StructShape};
 use offtake_core::{OffsetKey, Partition, Position, Record};
+use offtake_value::Schema;
 pub use offtake_value::{Datum, Field, Type, Unit, Value, check_names};
 
 use crate::EncodeError;
@@ -73,18 +74,56 @@ pub fn with_blank<T>(inspect: impl FnOnce(&Partition, &Record) -> T) -> T {
     inspect(&partition, &Record::new(Default::default(), Position::Index(0)))
 }
 
-/// Shows `inspect` a struct of this shape, or else the bare `part`, for the sake of its schema.
-pub fn with_sample<T>(
-    shape: Option<&StructShape>,
-    part: Part,
-    inspect: impl FnOnce(&Datum) -> T,
-) -> T {
-    with_blank(|partition, record| {
-        inspect(&match shape {
-            Some(shape) => of_struct(shape, partition, record),
-            None => of_part(part, partition, record),
-        })
-    })
+/// What a converter gets as a source's key or value.
+#[derive(Clone, Copy)]
+pub enum Content {
+    Struct(&'static StructShape),
+    Key { is_optional: bool },
+    Payload,
+}
+
+impl Content {
+    pub fn of<'a>(self, partition: &'a Partition, record: &'a Record) -> Datum<'a> {
+        match self {
+            Self::Struct(shape) => of_struct(shape, partition, record),
+            Self::Key { is_optional } => {
+                of_part(Part::Key, partition, record).optional(is_optional)
+            }
+            Self::Payload => payload_of(record),
+        }
+    }
+
+    pub fn schema(self) -> Schema {
+        with_blank(|partition, record| self.of(partition, record).schema())
+    }
+}
+
+/// How transforms and converters see a source's records.
+#[derive(Clone, Copy)]
+pub struct Contents {
+    pub key: Content,
+    pub value: Content,
+    /// Whether a record's headers make its value a struct.
+    pub folds_attributes: bool,
+}
+
+impl Contents {
+    /// For a source whose every record has a key.
+    pub const BARE: Self = Self {
+        key: Content::Key { is_optional: false },
+        value: Content::Payload,
+        folds_attributes: false,
+    };
+
+    pub fn of(shape: Shape) -> Self {
+        let (key, value) = match shape {
+            Shape::Structs { key, value } => (Content::Struct(key), Content::Struct(value)),
+            Shape::Payload | Shape::PayloadOrAttributes => {
+                (Content::Key { is_optional: true }, Content::Payload)
+            }
+        };
+        Self { key, value, folds_attributes: shape == Shape::PayloadOrAttributes }
+    }
 }
 
 pub fn check_attributes(record: &Record) -> Result<(), EncodeError> {
@@ -126,23 +165,17 @@ pub struct SourceRecord<'a> {
 
 impl<'a> SourceRecord<'a> {
     pub fn new(
-        shape: Shape,
+        contents: Contents,
         topic: &'a str,
         partition: &'a Partition,
         record: &'a Record,
     ) -> Result<Self, EncodeError> {
-        let part = |part| of_part(part, partition, record);
-        Ok(match shape {
-            Shape::Structs { key, value } => {
-                let [key, value] = [key, value].map(|own| of_struct(own, partition, record));
-                Self::of(topic.into(), key, value, record)
-            }
-            Shape::PayloadOrAttributes if !record.headers.is_empty() => Self {
-                headers: Vec::new(),
-                ..Self::of(topic.into(), part(Part::Key), of_attributes(record)?, record)
-            },
-            _ => Self::of(topic.into(), part(Part::Key), part(Part::Payload), record),
-        })
+        let key = contents.key.of(partition, record);
+        if contents.folds_attributes && !record.headers.is_empty() {
+            let folded = Self::of(topic.into(), key, of_attributes(record)?, record);
+            return Ok(Self { headers: Vec::new(), ..folded });
+        }
+        Ok(Self::of(topic.into(), key, contents.value.of(partition, record), record))
     }
 
     /// With the rest from `record`.

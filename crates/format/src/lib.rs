@@ -47,6 +47,8 @@ pub fn classes() -> Vec<(&'static str, &'static str)> {
 #[derive(Clone, Copy)]
 pub struct OutputSpec<'a> {
     pub shape: Shape,
+    /// Whether converters get the bare key and payload, whatever the shape is.
+    pub converts_bare_payload: bool,
     pub medium: Medium,
     pub topic: &'a str,
     pub topic_rule: Option<TopicRule>,
@@ -57,7 +59,15 @@ pub struct OutputSpec<'a> {
 
 impl<'a> OutputSpec<'a> {
     pub fn new(shape: Shape, medium: Medium, topic: &'a str) -> Self {
-        Self { shape, medium, topic, topic_rule: None, inflater: None, schemas: None }
+        Self {
+            shape,
+            converts_bare_payload: false,
+            medium,
+            topic,
+            topic_rule: None,
+            inflater: None,
+            schemas: None,
+        }
     }
 }
 

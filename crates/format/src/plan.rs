@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use offtake_core::config::{self, Config, Key, Problems};
 use offtake_core::shape::Shape;
-use offtake_core::{Framing, Medium};
+use offtake_core::{Framing, Medium, Record};
 
 use crate::avro::AvroEnvelope;
 use crate::converter::{self, Converter, Converters, Direct};
-use crate::data::{self, Side, SourceRecord};
+use crate::data::{self, Contents, Side, SourceRecord};
 use crate::envelope::{BarePayload, JsonEnvelope, Members, Payload};
 use crate::inflating::Inflating;
 use crate::subjects::{Known, Registered, Shown, Subjects};
@@ -84,8 +84,13 @@ fn plan_records(
         true => Converters::chosen(config, worker),
         false => report_unused_converters(config, problems),
     };
-    check_sides(chain.as_ref(), &converters, Some(target.shape), problems);
+    let is_bare = converts && target.converts_bare_payload;
+    let contents = if is_bare { Contents::BARE } else { Contents::of(target.shape) };
+    check_sides(chain.as_ref(), &converters, Some(contents), problems);
     if let Some(chain) = &chain {
+        if is_bare {
+            check_needs_no_structs(chain, target, problems);
+        }
         let advice = match target.shape {
             Shape::PayloadOrAttributes => {
                 "that is right for an attribute, but a field of the payload needs input.format"
@@ -95,7 +100,7 @@ fn plan_records(
             }
         };
         data::with_blank(|partition, record| {
-            if let Ok(sample) = SourceRecord::new(target.shape, target.topic, partition, record) {
+            if let Ok(sample) = SourceRecord::new(contents, target.topic, partition, record) {
                 chain.check_fields(sample, advice, problems);
             }
         });
@@ -106,8 +111,8 @@ fn plan_records(
     let of_converters = [&converters.key, &converters.value].into_iter().flatten();
     let sides: Vec<_> = of_converters.filter_map(Converter::subjects).chain(registry).collect();
     let envelope = JsonEnvelope::new(Members::read(config), Payload::Base64, target);
-    let direct = Direct::new(&converters, target.shape, envelope);
-    let (shape, topic) = (target.shape, target.topic.to_owned());
+    let direct = Direct::new(&converters, contents, envelope);
+    let topic = target.topic.to_owned();
     let inner: Arc<dyn Encoder> = match (chain, direct) {
         (None, _) if !converts => {
             Arc::new(Documents { document, framing, keyed: target.medium == Medium::Kafka })
@@ -116,10 +121,30 @@ fn plan_records(
         (chain, _) => {
             let conversion =
                 Conversion { chain: chain.unwrap_or_default(), converters, topic: topic.clone() };
-            Arc::new(Transformed { conversion, document, framing, shape })
+            Arc::new(Transformed { conversion, document, framing, contents })
         }
     };
     Some(Registered::around(inner, sides, topic, Shown::AsEnvelope))
+}
+
+/// Transforms that were written for the structs would make every bare record a bad one, which
+/// `errors.tolerance=all` would then skip.
+fn check_needs_no_structs(chain: &Chain, target: OutputSpec, problems: &mut Problems) {
+    data::with_blank(|partition, blank| {
+        let record = Record { key: Some("0".into()), ..blank.clone() };
+        let failure = |contents| {
+            let sample = SourceRecord::new(contents, target.topic, partition, &record).ok()?;
+            chain.apply(sample).err()
+        };
+        if let Some(cause) = failure(Contents::BARE)
+            && failure(Contents::of(target.shape)).is_none()
+        {
+            problems.error(
+                keys::TRANSFORM_LIST.name,
+                format!("need structs, and get the bare key and payload ({cause}); set kinesis.record.shape=struct, or remove that transform"),
+            );
+        }
+    });
 }
 
 fn output_key(config: &Config) -> Option<&'static Key> {
@@ -160,20 +185,20 @@ fn report_unused_converters(config: &Config, problems: &mut Problems) -> Convert
     Converters::NONE
 }
 
-/// `shape` is that of the source's records, unless rows replace them.
+/// `contents` are those of the source's records, unless rows replace them.
 pub fn check_sides(
     chain: Option<&Chain>,
     converters: &Converters,
-    shape: Option<Shape>,
+    contents: Option<Contents>,
     problems: &mut Problems,
 ) {
     for (side, name, converter) in
         [(Side::Key, "key", &converters.key), (Side::Value, "value", &converters.value)]
     {
         match chain.and_then(|chain| chain.rewriter_of(side)) {
-            None => shape
+            None => contents
                 .into_iter()
-                .for_each(|shape| Direct::check(converter.as_ref(), side, shape, problems)),
+                .for_each(|contents| Direct::check(converter.as_ref(), side, contents, problems)),
             Some(alias) if converter.is_none() => problems.error(
                 &format!("transforms.{alias}.type"),
                 format!("changes the {name}, so it needs a {name}.converter and no output.* keys"),

@@ -2,11 +2,10 @@
 
 use std::ops::Range;
 
-use offtake_core::shape::Shape;
 use offtake_core::{Framing, Message, Messages, Partition, Record};
 
 use crate::converter::{Context, Converter, Converters};
-use crate::data::{Datum, Header, SourceRecord};
+use crate::data::{Contents, Datum, Header, SourceRecord};
 use crate::transform::Chain;
 use crate::{Document, Encoder, Failure};
 
@@ -59,7 +58,7 @@ pub struct Transformed {
     /// Writes the value if no converter does.
     pub document: Box<dyn Document>,
     pub framing: Framing,
-    pub shape: Shape,
+    pub contents: Contents,
 }
 
 impl Encoder for Transformed {
@@ -72,11 +71,9 @@ impl Encoder for Transformed {
     ) -> Result<(), Failure> {
         let Converters { key, value, .. } = &self.conversion.converters;
         // Only a value converter takes attributes as fields.
-        let shape = match self.shape {
-            Shape::PayloadOrAttributes if value.is_none() => Shape::Payload,
-            shape => shape,
-        };
-        let source = SourceRecord::new(shape, &self.conversion.topic, partition, record)?;
+        let folds_attributes = self.contents.folds_attributes && value.is_some();
+        let contents = Contents { folds_attributes, ..self.contents };
+        let source = SourceRecord::new(contents, &self.conversion.topic, partition, record)?;
         let Some(mut message) = self.conversion.apply(source, Message::of(record, index), out)?
         else {
             return Ok(());

@@ -66,6 +66,11 @@ impl WorkerClient {
         Err(Error::fatal(format!("the worker at {site} answered {status}: {cause}")))
     }
 
+    /// `None` is a 404.
+    pub async fn post(&self, path: &[&str], body: Value) -> Result<Option<Value>> {
+        self.call(Method::POST, path, None, Some(body)).await
+    }
+
     /// One of our own routes, under `/offtake`.
     pub async fn report<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
         let body = self.call(Method::GET, &["offtake", name], None, None).await?;

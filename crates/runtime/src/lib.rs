@@ -7,6 +7,7 @@ pub mod encode;
 #[cfg(test)]
 mod fakes;
 pub mod files;
+mod foreign_offsets;
 pub mod herder;
 pub mod keys;
 mod offset_edits;
@@ -22,6 +23,7 @@ pub mod state;
 mod status;
 mod task;
 mod task_options;
+mod translation;
 mod watched;
 
 pub use offtake_format::Sampled;
@@ -31,3 +33,4 @@ pub use plugins::Plugins;
 pub use preview::{preview, preview_under};
 pub use task::{Task, TaskState};
 pub use task_options::TaskOptions;
+pub use translation::{OffsetEntry, TranslatedEntry, Translation, TranslationRequest};

@@ -1,6 +1,8 @@
 //! Turns an operator's edits into changes of stored offsets.
 
-use offtake_core::{Changes, Checkpoint, Committed, Fields, OffsetKey, Offsets};
+use std::collections::BTreeSet;
+
+use offtake_core::{Changes, Checkpoint, Committed, Fields, OffsetKey, Offsets, entries};
 
 use crate::ConnectorPlan;
 
@@ -13,8 +15,14 @@ impl ConnectorPlan {
         edits: impl IntoIterator<Item = (Option<Fields>, Option<Fields>)>,
     ) -> Result<Changes, String> {
         let mut changes = Changes::new();
+        let listed = stored.iter().filter(|(_, committed)| committed.checkpoint.offset.is_some());
+        let partitions: BTreeSet<_> = listed.map(|(key, _)| key.public_key()).collect();
         for (partition, offset) in edits {
-            self.source.check_offset(partition.as_ref(), offset.as_ref())?;
+            // Whatever is stored can be forgotten, also another connector's entry.
+            let is_stored = partitions.contains(&*entries::key_of(partition.clone()));
+            if offset.is_some() || !is_stored {
+                self.source.check_offset(partition.as_ref(), offset.as_ref())?;
+            }
             let Some(slot) = partition.map(OffsetKey::partition) else {
                 changes.extend(
                     stored

@@ -137,6 +137,7 @@ impl Planner {
         let schemas = source.schema_service();
         let target = OutputSpec {
             shape: source.shape(),
+            converts_bare_payload: source.converts_bare_payload(),
             // Without a destination the output keys can still be checked, by the most lenient rules.
             medium: medium.unwrap_or(Medium::Kafka),
             topic: config.text(&TOPIC).unwrap_or(name),

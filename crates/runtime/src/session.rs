@@ -108,6 +108,7 @@ impl Session<'_> {
             // `recover` fences whoever had the task. If it was reassigned meanwhile, that was the new
             // owner, and this one must stop.
             OptionFuture::from(self.ownership.map(Ownership::verify)).await.transpose()?;
+            self.plan.refuse_foreign_offsets(&offsets)?;
             let last_batch =
                 offsets.values().map(|committed| committed.batch_id).max().unwrap_or(0);
             let context = SourceContext {

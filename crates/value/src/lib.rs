@@ -8,6 +8,7 @@ mod datum;
 pub mod decimal;
 pub mod json;
 mod schema;
+pub mod start_time;
 pub mod time;
 
 pub use bigdecimal::BigDecimal;

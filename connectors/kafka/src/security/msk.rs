@@ -112,6 +112,7 @@ fn login(options: &Options) -> Login {
     Login {
         region: option(CLUSTER_REGION),
         key: option(ACCESS_KEY).zip(option(SECRET_KEY)).map(key),
+        source: None,
         profile: option(PROFILE),
         role: option(ROLE).map(role),
         default_session_name: Some(DEFAULT_SESSION_NAME),

@@ -5,9 +5,10 @@ use super::Key;
 pub const ACCESS_KEY: Key = Key::secret(
     "aws.access.key.id",
     "A static access key. Without one, the SDK's default credential chain is used.",
-);
-pub const SECRET_KEY: Key =
-    Key::secret("aws.secret.access.key", "The access key's secret.").also(&["aws.secret.key.id"]);
+)
+.also(&["kinesis.credentials.provider.sts.aws.access.key.id"]);
+pub const SECRET_KEY: Key = Key::secret("aws.secret.access.key", "The access key's secret.")
+    .also(&["aws.secret.key.id", "kinesis.credentials.provider.sts.aws.secret.key.id"]);
 pub const SESSION_TOKEN: Key =
     Key::secret("aws.session.token", "The token of a temporary access key.");
 pub const ROLE: Key = Key::text("aws.role.arn", "A role to assume with the credentials above.")

@@ -1,12 +1,11 @@
 //! Converters applied straight to a typed record, with no tree in between.
 
 use offtake_core::config::Problems;
-use offtake_core::shape::{Part, Shape, StructShape};
 use offtake_core::{Message, Messages, Partition, Record};
 
 use super::string::Charset;
 use super::{Converter, Converters, json, string};
-use crate::data::{Side, check_attributes};
+use crate::data::{Content, Contents, Side, check_attributes};
 use crate::envelope::{BarePayload, Payload};
 use crate::{Document, EncodeError, Encoder, Failure, keys};
 
@@ -23,67 +22,60 @@ impl Direct {
     /// `None` if a converter has no direct form. `otherwise` writes a value that has no converter.
     pub fn new(
         converters: &Converters,
-        shape: Shape,
+        contents: Contents,
         otherwise: impl Document + 'static,
     ) -> Option<Self> {
         let Converters { key, value, header } = converters;
         if !matches!(header, Converter::SimpleHeader | Converter::String(Charset::Utf8)) {
             return None;
         }
-        let (key_struct, value_struct) = match shape {
-            Shape::Structs { key, value } => (Some(key), Some(value)),
-            Shape::Payload | Shape::PayloadOrAttributes => (None, None),
-        };
         Some(Self {
             writes_null_key: matches!(key, Some(Converter::Json(_)))
-                || key.is_some() && key_struct.is_some(),
+                || key.is_some() && matches!(contents.key, Content::Struct(_)),
             key: match key {
-                Some(converter) => document(converter, key_struct, Part::Key)?,
-                None => Box::new(string::OfPart(Part::Key)),
+                Some(converter) => document(converter, contents.key)?,
+                None => Box::new(string::OfContent(Content::Key { is_optional: true })),
             },
             value: match value {
-                Some(converter) => document(converter, value_struct, Part::Payload)?,
+                Some(converter) => document(converter, contents.value)?,
                 None => Box::new(otherwise),
             },
             attributed_value: value
                 .as_ref()
-                .filter(|_| shape == Shape::PayloadOrAttributes)
+                .filter(|_| contents.folds_attributes)
                 .map(of_attributes),
         })
     }
 
     /// Reports a converter that can write no record of this source as it comes.
-    pub fn check(converter: Option<&Converter>, side: Side, shape: Shape, problems: &mut Problems) {
-        match (converter, side, shape) {
+    pub fn check(
+        converter: Option<&Converter>,
+        side: Side,
+        contents: Contents,
+        problems: &mut Problems,
+    ) {
+        match (converter, side, contents.value) {
             (Some(Converter::ByteArray), Side::Key, _) => problems.error(
                 keys::KEY_CONVERTER.name,
                 "is ByteArrayConverter, which takes only bytes, and this source's keys are not; \
                  set the connector's key.converter to StringConverter or JsonConverter",
             ),
-            (Some(Converter::ByteArray), Side::Value, Shape::Structs { .. }) => problems.error(
+            (Some(Converter::ByteArray), Side::Value, Content::Struct(_)) => problems.error(
                 keys::VALUE_CONVERTER.name,
                 "is ByteArrayConverter, which takes only bytes, and this source's values are structs; \
-                 for the bare payload use ExtractField$Value, or output.value.field with output.payload=bytes",
+                 for the bare payload use kinesis.record.shape=bytes, ExtractField$Value, or output.value.field with output.payload=bytes",
             ),
             _ => {}
         }
     }
 }
 
-/// For a struct of this shape, or else for the bare `part`.
-fn document(
-    converter: &Converter,
-    shape: Option<&'static StructShape>,
-    part: Part,
-) -> Option<Box<dyn Document>> {
-    Some(match (converter, shape) {
-        (Converter::Json(own), _) => Box::new(json::layout(shape, part, own.schemas)),
-        (Converter::String(Charset::Utf8), Some(shape)) => Box::new(string::OfStruct(shape)),
-        (Converter::String(Charset::Utf8), None) => Box::new(string::OfPart(part)),
-        (Converter::ByteArray, None) if part == Part::Payload => {
-            Box::new(BarePayload(Payload::Bytes))
-        }
-        (Converter::Registered(own), _) => Box::new(own.layout(shape, part)?),
+fn document(converter: &Converter, content: Content) -> Option<Box<dyn Document>> {
+    Some(match (converter, content) {
+        (Converter::Json(own), _) => Box::new(json::layout(content, own.schemas)),
+        (Converter::String(Charset::Utf8), _) => Box::new(string::OfContent(content)),
+        (Converter::ByteArray, Content::Payload) => Box::new(BarePayload(Payload::Bytes)),
+        (Converter::Registered(own), _) => Box::new(own.layout(content)?),
         _ => return None,
     })
 }

@@ -1,13 +1,13 @@
 //! What `JsonConverter` writes.
 
 use offtake_codec::connect;
-use offtake_core::shape::{Part, StructShape};
+use offtake_core::shape::Part;
 use offtake_core::{Partition, Record};
 use offtake_java::number;
 use offtake_value::{BySchema, Schema, decimal};
 
 use super::join;
-use crate::data::{self, Datum, MESSAGE_FIELD, Type, Value};
+use crate::data::{Content, Datum, MESSAGE_FIELD, Type, Value};
 use crate::envelope::{Hole, JsonEnvelope};
 use crate::json::jackson_string;
 use crate::{Document, EncodeError, json};
@@ -160,19 +160,19 @@ fn write_float(text: &str, is_finite: bool, out: &mut Vec<u8>) {
 }
 
 /// The direct form, for a struct of this shape or else for the bare `part`.
-pub fn layout(shape: Option<&StructShape>, part: Part, schemas: bool) -> JsonEnvelope {
+pub fn layout(content: Content, schemas: bool) -> JsonEnvelope {
     let hole = |part| match part {
         Part::Payload | Part::Timestamp => Hole::Part(part),
         text => Hole::JacksonText(text),
     };
     let mut layout = JsonEnvelope::default();
     if schemas {
-        let opening = data::with_sample(shape, part, |sample| opening(&sample.schema()));
-        layout.text(&String::from_utf8_lossy(&opening));
+        layout.text(&String::from_utf8_lossy(&opening(&content.schema())));
     }
-    match shape {
-        Some(shape) => layout.object(shape.fields, hole),
-        None => layout.hole(hole(part)),
+    match content {
+        Content::Struct(shape) => layout.object(shape.fields, hole),
+        Content::Key { .. } => layout.hole(hole(Part::Key)),
+        Content::Payload => layout.hole(hole(Part::Payload)),
     }
     if schemas {
         layout.text("}");

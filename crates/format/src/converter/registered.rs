@@ -4,14 +4,13 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use offtake_codec::{Names, avro, json_schema, protobuf};
-use offtake_core::shape::{Part, StructShape};
 use offtake_core::{Error, FirstTime, Partition, Record, SchemaDefinition, SchemaFormat, lock};
 use offtake_value::{Allowance, BySchema, Converter, Schema};
 
 use super::json;
 use crate::avro::write_struct;
 use crate::codec::Codec;
-use crate::data::{self, Datum, Type, Value};
+use crate::data::{self, Content, Datum, Type, Value};
 use crate::subjects::{Known, Subjects};
 use crate::{Document, EncodeError, Failure, framing};
 
@@ -189,18 +188,13 @@ impl SchemaConverter {
     }
 
     /// The direct form, for a struct of this shape or else for the bare `part`. Only plain Avro has one.
-    pub fn layout(
-        self: &Arc<Self>,
-        shape: Option<&'static StructShape>,
-        part: Part,
-    ) -> Option<Layout> {
+    pub fn layout(self: &Arc<Self>, content: Content) -> Option<Layout> {
         let is_plain = !self.subjects.chooses_schema() && !self.subjects.compresses();
         if !(is_plain && matches!(self.language, Language::Avro(_))) {
             return None;
         }
-        let writer =
-            data::with_sample(shape, part, |sample| self.own_writer(&sample.schema())).ok()?;
-        Some(Layout { converter: self.clone(), writer, shape, part })
+        let writer = self.own_writer(&content.schema()).ok()?;
+        Some(Layout { converter: self.clone(), writer, content })
     }
 }
 
@@ -212,8 +206,7 @@ fn without_members(kind: &Type) -> Type {
 pub struct Layout {
     converter: Arc<SchemaConverter>,
     writer: Writer,
-    shape: Option<&'static StructShape>,
-    part: Part,
+    content: Content,
 }
 
 impl Document for Layout {
@@ -223,10 +216,10 @@ impl Document for Layout {
         record: &Record,
         out: &mut Vec<u8>,
     ) -> Result<(), EncodeError> {
-        let Some(shape) = self.shape else {
+        let Content::Struct(shape) = self.content else {
             return self.converter.write_with(
                 &self.writer,
-                &data::of_part(self.part, partition, record),
+                &self.content.of(partition, record),
                 out,
             );
         };

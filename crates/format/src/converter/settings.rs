@@ -140,7 +140,9 @@ pub fn classes() -> Vec<(&'static str, Class)> {
             Class::GlueAvro,
         ),
     ];
-    GENERAL.into_iter().chain(registered).collect()
+    // Confluent's own examples of its Kinesis source name this copy of Connect's converter.
+    let replicators = ("io.confluent.connect.replicator.util.ByteArrayConverter", Class::ByteArray);
+    GENERAL.into_iter().chain(registered).chain([replicators]).collect()
 }
 
 pub fn header_classes() -> Vec<(&'static str, Class)> {

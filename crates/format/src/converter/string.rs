@@ -6,12 +6,11 @@ use std::sync::LazyLock;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use offtake_core::shape::{Part, StructShape};
 use offtake_core::{Partition, Record};
 use offtake_java::{DAY, DateFormat, number};
 
 use super::join;
-use crate::data::{self, Datum, Value, millis};
+use crate::data::{self, Content, Datum, Value, millis};
 use crate::{Document, EncodeError, json};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -161,29 +160,16 @@ pub fn write_header(datum: &Datum, nested: bool, out: &mut Vec<u8>) -> Result<()
     Ok(())
 }
 
-pub struct OfPart(pub Part);
+pub struct OfContent(pub Content);
 
-impl Document for OfPart {
+impl Document for OfContent {
     fn write(
         &self,
         partition: &Partition,
         record: &Record,
         out: &mut Vec<u8>,
     ) -> Result<(), EncodeError> {
-        to_string(&data::of_part(self.0, partition, record), out)
-    }
-}
-
-pub struct OfStruct(pub &'static StructShape);
-
-impl Document for OfStruct {
-    fn write(
-        &self,
-        partition: &Partition,
-        record: &Record,
-        out: &mut Vec<u8>,
-    ) -> Result<(), EncodeError> {
-        to_string(&data::of_struct(self.0, partition, record), out)
+        to_string(&self.0.of(partition, record), out)
     }
 }
 

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use offtake_core::cluster::Target;
 use offtake_core::{Changes, Error, Fields, Offsets, Resumption, Seek, lock};
+use tokio::sync::MutexGuard;
 use tokio::time::timeout;
 
 use super::planning::Runnable;
 use super::{CommandResult, Herder, Refusal};
-use crate::{ConnectorPlan, ownership};
+use crate::{ConnectorPlan, TranslatedEntry, Translation, TranslationRequest, ownership};
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -63,15 +64,40 @@ impl Herder {
         .await
     }
 
+    /// Only a translation that changes something needs the connector to be stopped.
+    pub async fn translate_offsets(
+        &self,
+        name: &str,
+        request: &TranslationRequest,
+    ) -> CommandResult<Vec<TranslatedEntry>> {
+        self.cluster().catch_up().await?;
+        let preview = translation(&self.runnable(name).await?, request).await?;
+        if request.dry_run || preview.entries.is_empty() {
+            return Ok(preview.entries);
+        }
+        let (_commanding, runnable) = self.hold_stopped(name).await?;
+        let translation = translation(&runnable, request).await?;
+        translation.save(&*runnable.store, &runnable.plan.name).await?;
+        Ok(translation.entries)
+    }
+
     async fn edit_offsets(
         &self,
         name: &str,
         edit: impl FnOnce(&Runnable, Offsets) -> CommandResult<Changes> + Send,
     ) -> CommandResult {
+        let (_commanding, runnable) = self.hold_stopped(name).await?;
+        let Runnable { plan, store, .. } = &runnable;
+        let changes = edit(&runnable, store.load(&plan.name).await?)?;
+        Ok(store.save(&plan.name, &changes).await?)
+    }
+
+    /// Returns once no task can write the connector's offsets. The guard keeps other commands out.
+    async fn hold_stopped(&self, name: &str) -> CommandResult<(MutexGuard<'_, ()>, Runnable)> {
         // A slow plan is waited for first, so that it holds up no other command.
         self.cluster().catch_up().await?;
         self.runnable(name).await?;
-        let _commanding = self.commanding.lock().await;
+        let commanding = self.commanding.lock().await;
         self.cluster().catch_up().await?;
         let runnable = self.runnable(name).await?;
         let mut view = self.view();
@@ -94,9 +120,7 @@ impl Herder {
                 view.borrow().fencing.get(name).map_or(0, |fencing| fencing.task_count);
             ownership::fence(&runnable.plan, &self.setup.options, task_count).await?;
         }
-        let Runnable { plan, store, .. } = &runnable;
-        let changes = edit(&runnable, store.load(&plan.name).await?)?;
-        Ok(store.save(&plan.name, &changes).await?)
+        Ok((commanding, runnable))
     }
 
     pub async fn plan(&self, name: &str) -> CommandResult<Arc<ConnectorPlan>> {
@@ -108,4 +132,11 @@ impl Herder {
         let planned = lock(&self.hosting).plans.get(name).map(|planned| planned.runnable.clone());
         Ok(planned.ok_or_else(|| Refusal::no_connector(name))?.wait().await.clone()?)
     }
+}
+
+async fn translation(
+    Runnable { plan, store, .. }: &Runnable,
+    request: &TranslationRequest,
+) -> CommandResult<Translation> {
+    plan.translate_offsets(&store.load(&plan.name).await?, request).map_err(Refusal::BadRequest)
 }

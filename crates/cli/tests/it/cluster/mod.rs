@@ -54,7 +54,7 @@ async fn compacted(topic: &Topic) -> BTreeMap<String, Value> {
     topic.read().await.into_iter().map(entry).collect()
 }
 
-async fn produce(topic: &Topic, key: &str, value: &str) {
+pub async fn produce(topic: &Topic, key: &str, value: &str) {
     let producer: rdkafka::producer::FutureProducer =
         topic.client().set("partitioner", "murmur2_random").create().unwrap();
     let record = rdkafka::producer::FutureRecord::to(&topic.name).key(key).payload(value);

@@ -73,7 +73,7 @@ print(json.dumps(base64.b64encode(record.get_contents()[2]).decode()))";
     decoded(&services::python(SCRIPT, &[&parts]).await.parse().unwrap())
 }
 
-async fn aggregate_of_orders(ids: std::ops::Range<u64>, hash_key: Option<u128>) -> Vec<u8> {
+pub async fn aggregate_of_orders(ids: std::ops::Range<u64>, hash_key: Option<u128>) -> Vec<u8> {
     aggregate(ids.map(|id| (orders::key(id), hash_key, orders::payload(id)))).await
 }
 
