@@ -65,10 +65,13 @@ impl Access {
     fn check(&self, request: &Request, peer: Peer) -> Reply<Option<HeaderValue>> {
         let host = text(request, header::HOST).or(request.uri().authority().map(Authority::as_str));
         // A page can point its own name at 127.0.0.1, and is then the same origin as the worker.
-        if peer.is_loopback && !host.is_none_or(|host| self.knows(host)) {
+        if let Some(host) = host.filter(|host| peer.is_loopback && !self.knows(host)) {
+            let name = host_name(host).unwrap_or_default();
             return Err(ApiError::new(
                 StatusCode::FORBIDDEN,
-                "The Host header is not a name of this worker; add it to rest.allowed.hosts",
+                format!(
+                    "The Host header is not a name of this worker; add {name:?} to the worker's rest.allowed.hosts"
+                ),
             ));
         }
         let origin = request.headers().get(header::ORIGIN);
@@ -103,10 +106,9 @@ impl Access {
     }
 
     fn knows(&self, host: &str) -> bool {
-        let Ok(authority) = host.parse::<Authority>() else {
+        let Some(name) = host_name(host) else {
             return false;
         };
-        let name = authority.host().trim_matches(['[', ']']).to_lowercase();
         name.parse::<IpAddr>().is_ok() || name == "localhost" || self.hosts.contains(&name)
     }
 
@@ -115,6 +117,12 @@ impl Access {
             && (method == Method::OPTIONS
                 || self.methods.iter().any(|allowed| allowed.eq_ignore_ascii_case(method.as_str())))
     }
+}
+
+/// The name in a `Host` header, in lower case and without its port or a final dot.
+pub fn host_name(host: &str) -> Option<String> {
+    let authority = host.parse::<Authority>().ok()?;
+    Some(authority.host().trim_matches(['[', ']']).trim_end_matches('.').to_lowercase())
 }
 
 /// A header that is not ASCII reads as empty, which passes no check.

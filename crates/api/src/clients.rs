@@ -9,9 +9,11 @@ use offtake_core::lock;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-/// The connections of every listener.
+/// The connections of the REST API's listeners, or of those for probes.
 pub struct Clients {
     capacity: usize,
+    /// What the log calls the capacity.
+    limit_name: &'static str,
     timeout: Duration,
     next_id: AtomicU64,
     open: Mutex<BTreeMap<u64, Activity>>,
@@ -26,8 +28,14 @@ struct Activity {
 }
 
 impl Clients {
-    pub fn new(capacity: usize, timeout: Duration) -> Arc<Self> {
-        Arc::new(Self { capacity, timeout, next_id: AtomicU64::new(0), open: Mutex::default() })
+    pub fn new(capacity: usize, limit_name: &'static str, timeout: Duration) -> Arc<Self> {
+        Arc::new(Self {
+            capacity,
+            limit_name,
+            timeout,
+            next_id: AtomicU64::new(0),
+            open: Mutex::default(),
+        })
     }
 
     /// At the cap, the client that has kept us waiting longest makes room. To refuse the new one
@@ -39,8 +47,9 @@ impl Clients {
             if let Some(activity) = idlest.map(|(id, _)| *id).and_then(|id| open.remove(&id)) {
                 activity.evicted.cancel();
                 tracing::warn!(
-                    "the REST API has its rest.max.connections ({}), and closed the one that had been idle or stalled longest",
-                    self.capacity
+                    "{} connections are open ({}), so the one that had been idle or stalled longest was closed",
+                    self.capacity,
+                    self.limit_name
                 );
             }
         }

@@ -7,6 +7,14 @@ pub const ALLOW_TOPIC_RESET: Key =
 pub const LISTENERS: Key = Key::list("listeners", "The REST API's addresses, as `http://host:port` or `https://host:port`. No host means every interface.").or("http://127.0.0.1:8083");
 pub const ADMIN_LISTENERS: Key =
     Key::list("admin.listeners", "Serve `/admin` at these addresses instead. Empty turns it off.");
+pub const PROBE_LISTENERS: Key = Key::list(
+    "probe.listeners",
+    "Further addresses, written as for `listeners`, that serve only `/health` and `/metrics`, without authentication.",
+);
+pub const OLD_HOST: Key =
+    Key::text("rest.host.name", "Ignored, as Connect has since 3.0. Set `listeners`.");
+pub const OLD_PORT: Key =
+    Key::text("rest.port", "Ignored, as Connect has since 3.0. Set `listeners`.");
 pub const ADVERTISED_HOST: Key =
     Key::text("rest.advertised.host.name", "The host in this worker's id.");
 pub const ADVERTISED_PORT: Key =
@@ -58,6 +66,9 @@ pub const WORKER: &[Key] = &[
     ALLOW_TOPIC_RESET,
     LISTENERS,
     ADMIN_LISTENERS,
+    PROBE_LISTENERS,
+    OLD_HOST,
+    OLD_PORT,
     ADVERTISED_HOST,
     ADVERTISED_PORT,
     ALLOWED_HOSTS,
@@ -73,9 +84,7 @@ pub const WORKER: &[Key] = &[
         "listeners.https.",
         "`ssl.*` settings for HTTPS listeners, in place of the unprefixed ones.",
     )
-    .also(&["admin.listeners.https."]),
-    Key::text("rest.advertised.listener", "Workers never call one another.")
-        .also(&["rest.port", "rest.host.name"])
-        .no_effect(),
+    .also(&["admin.listeners.https.", "probe.listeners.https."]),
+    Key::text("rest.advertised.listener", "Workers never call one another.").no_effect(),
     Key::family("inter.worker.", "Workers never call one another.").no_effect(),
 ];

@@ -32,7 +32,7 @@ pub use crate::listener::Listeners;
 pub use crate::loggers::Loggers;
 pub use crate::overview::{Progress, StatusRow};
 use crate::reply::ApiError;
-pub use crate::settings::{Settings, machine_name};
+pub use crate::settings::{Settings, loopback_note, machine_name};
 
 /// Tools check this before they use a route, so it names the Connect release that the API follows.
 const CONNECT_VERSION: &str = "4.4.0";
@@ -73,11 +73,14 @@ impl FromRequestParts<Arc<Api>> for Ready {
     }
 }
 
+fn probe_routes() -> Router<Arc<Api>> {
+    Router::new().route("/health", get(health)).route("/metrics", get(metrics::scrape))
+}
+
 fn main_routes() -> Router<Arc<Api>> {
     use connectors as c;
     Router::new()
         .route("/", get(about))
-        .route("/health", get(health))
         .route("/connectors", get(c::list).post(c::create))
         .route("/connectors/{name}", get(c::info).delete(c::delete))
         .route(
@@ -105,7 +108,7 @@ fn main_routes() -> Router<Arc<Api>> {
         .route("/offtake/connectors/{name}/offsets/translate", post(offsets::translate))
         .route("/offtake/offsets", get(offsets::rows))
         .route("/offtake/status", get(overview::rows))
-        .route("/metrics", get(metrics::scrape))
+        .merge(probe_routes())
         .merge(console::routes())
 }
 
@@ -115,13 +118,8 @@ fn admin_routes() -> Router<Arc<Api>> {
         .route("/admin/loggers/{logger}", get(loggers::read).put(loggers::set))
 }
 
-/// Puts `routes` behind the checks that every request must pass.
-fn guarded(
-    routes: Router<Arc<Api>>,
-    api: &Arc<Api>,
-    access: &Arc<access::Access>,
-    dispatcher: &Arc<Dispatcher>,
-) -> Router {
+/// Gives `routes` the limits and the error bodies that every listener has.
+fn served(routes: Router<Arc<Api>>, api: &Arc<Api>, dispatcher: &Arc<Dispatcher>) -> Router {
     let routes = routes
         .layer(DefaultBodyLimit::max(offtake_core::config::text::MAX_BYTES))
         .with_state(api.clone());
@@ -130,7 +128,6 @@ fn guarded(
         .fallback_service(routes)
         .layer(middleware::from_fn_with_state(dispatcher.clone(), dispatch::hand_over))
         .layer(middleware::from_fn(reply::as_connect_does))
-        .layer(middleware::from_fn_with_state(access.clone(), access::admit))
 }
 
 async fn about(State(api): State<Arc<Api>>) -> Json<Value> {

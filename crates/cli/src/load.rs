@@ -77,6 +77,9 @@ fn check(paths: &[PathBuf], run_together: bool, adjust: fn(Config) -> Config) ->
                 }
                 let own = Planner::new(PLUGINS, &config, &mut problems);
                 Settings::read(&own.worker, &mut problems);
+                if !run_together && let Some(note) = offtake_api::loopback_note(&own.worker) {
+                    tell(format!("note: {}: {note}", path.display()));
+                }
                 planner.get_or_insert(own);
             }
             Some(ConfigFile::Connector(config)) => unplanned.push((reports.len(), adjust(config))),

@@ -112,18 +112,19 @@ async fn listen(
     api: &Arc<Api>,
 ) -> Outcome<Listeners> {
     let mut worker = worker.clone();
+    let mut has_rest_api = true;
     match flag.listen.as_deref() {
-        Some("off") => return Ok(Listeners::none()),
+        Some("off") => has_rest_api = false,
         Some(address) if address.contains("://") => worker.set(keys::LISTENERS.name, address),
         Some(address) => worker.set(keys::LISTENERS.name, format!("http://{address}")),
-        None if !by_default && !worker.is_set(&keys::LISTENERS) => return Ok(Listeners::none()),
-        None => {}
+        None => has_rest_api = by_default || worker.is_set(&keys::LISTENERS),
     }
     let mut problems = Problems::default();
     let settings = Settings::read(&worker, &mut problems);
     if problems.has_errors() {
         return Err(ExitError::Usage(format!("--listen: {problems}")));
     }
+    let settings = if has_rest_api { settings } else { settings.without_rest_api() };
     Ok(Listeners::serve(&settings, api).await?)
 }
 

@@ -59,7 +59,7 @@ async fn every_example_is_valid() {
             .run(&["validate", worker.to_str().unwrap(), example.to_str().unwrap()])
             .await
             .success();
-        assert_eq!(exit.stderr, "");
+        assert!(exit.stderr.lines().all(|line| line.starts_with("note: ")), "{}", exit.stderr);
     }
 }
 

@@ -5,12 +5,10 @@ use offtake_testkit::rest::{Rest, answer};
 use offtake_testkit::{merged, services};
 use serde_json::{Value, json};
 
-use super::serving;
+use super::{BASIC, JAAS, serving};
 use crate::sandbox;
 
 const WORKER: &[&str] = &["w.properties"];
-const BASIC: &str = "rest.extension.classes=org.apache.kafka.connect.rest.basic.auth.extension.BasicAuthSecurityRestExtension";
-const JAAS: &str = "// users\nKafkaConnect {\n  org.apache.kafka.connect.rest.basic.auth.extension.PropertyFileLoginModule required\n  file=\"users\";\n};";
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_web_page_cannot_drive_a_loopback_worker() {
