@@ -76,7 +76,8 @@ impl Herder {
     }
 
     /// Stores what `edit` makes of the present config, if there is one. `true` if there was none.
-    /// An unchanged config writes nothing and restarts nothing.
+    /// An unchanged config has every worker read its references anew, and restarts only the tasks
+    /// for which one has changed.
     pub async fn put_config(
         &self,
         name: &str,
@@ -94,8 +95,11 @@ impl Herder {
             let mut is_overtaken = false;
             self.command(name, origin, |view| {
                 is_overtaken = config_in(view) != present;
-                if is_overtaken || present.as_ref() == Some(&config) {
+                if is_overtaken {
                     return Ok(Vec::new());
+                }
+                if present.as_ref() == Some(&config) {
+                    return Ok(vec![restart_request(name, Restart::NoTasks)]);
                 }
                 Ok(vec![Event::Config(name.to_owned(), Some(config))])
             })
@@ -120,10 +124,7 @@ impl Herder {
     }
 
     pub async fn restart(&self, name: &str, tasks: Restart) -> CommandResult {
-        self.command_on(name, |_| {
-            vec![Event::Request(Request::Restart { connector: name.to_owned(), tasks })]
-        })
-        .await
+        self.command_on(name, |_| vec![restart_request(name, tasks)]).await
     }
 
     pub async fn reset_topics(&self, name: &str) -> CommandResult {
@@ -192,6 +193,10 @@ impl Refusal {
     pub fn no_connector(name: &str) -> Self {
         Self::NotFound(format!("Connector {name} not found"))
     }
+}
+
+fn restart_request(name: &str, tasks: Restart) -> Event {
+    Event::Request(Request::Restart { connector: name.to_owned(), tasks })
 }
 
 fn forget_topics<'a>(view: &'a View, name: &'a str) -> impl Iterator<Item = Event> + 'a {

@@ -1,6 +1,7 @@
 //! Starts and stops this worker's tasks to match a view. Nothing here waits.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use offtake_core::cluster::{Request, Restart, Target, View};
@@ -9,6 +10,7 @@ use offtake_core::{Result, lock};
 use super::planning::{Planned, Runnable};
 use super::{Setup, budgets};
 use crate::ownership::Ownership;
+use crate::planner::Resolved;
 use crate::task::History;
 use crate::{Task, TaskOptions, TaskState, keys};
 
@@ -16,6 +18,16 @@ pub struct Hosted {
     pub task: Task,
     pub revision: u64,
     pub is_stopping: bool,
+    /// What the references stood for when it started.
+    resolved: Arc<Resolved>,
+}
+
+impl Hosted {
+    /// Whether the connector has been planned again since, and a reference had another value.
+    fn is_outdated(&self, planned: Option<&Planned>) -> bool {
+        let runnable = planned.and_then(|planned| planned.runnable.get());
+        matches!(runnable, Some(Ok(runnable)) if runnable.resolved != self.resolved)
+    }
 }
 
 pub struct Hosting {
@@ -51,8 +63,9 @@ impl Hosting {
 
     /// Whether the connector is being planned, or has a task on its way out.
     pub fn is_changing(&self, name: &str) -> bool {
-        self.plans.get(name).is_some_and(|planned| planned.runnable.get().is_none())
-            || self.tasks_of(name).any(|hosted| hosted.is_stopping)
+        let planned = self.plans.get(name);
+        planned.is_some_and(|planned| planned.runnable.get().is_none())
+            || self.tasks_of(name).any(|hosted| hosted.is_stopping || hosted.is_outdated(planned))
     }
 
     pub fn is_any_changing(&self) -> bool {
@@ -65,8 +78,14 @@ impl Hosting {
         let Some(connector) = view.connectors.get(name) else { return 0 };
         let config = &connector.config;
         let class = config.text(&keys::CLASS).unwrap_or_default();
+        let assigned = view.assignment.get(name).map_or(0, Vec::len) as u32;
+        // A JVM cluster leaves the statuses of its tasks, but no assignment.
+        let existing = assigned.max(view.task_statuses(name).count() as u32);
+        let is_paused = view.target(name) == Target::Paused;
         match self.runnable(name) {
             _ if view.target(name) == Target::Stopped => 0,
+            // As in Connect, a pause keeps the tasks that there are, and makes none.
+            _ if is_paused && existing == 0 => 0,
             Some(Ok(runnable)) => runnable.plan.task_count,
             // What this machine lacks, such as a secret's file, the others may have.
             Some(Err(_))
@@ -75,7 +94,8 @@ impl Hosting {
                 config.int(&keys::TASKS)
             }
             Some(Err(_)) => 0,
-            None => view.assignment.get(name).map_or(0, |owners| owners.len() as u32),
+            None if is_paused => existing,
+            None => assigned,
         }
     }
 
@@ -106,7 +126,9 @@ impl Hosting {
         self.renew_plans(setup, view);
 
         self.tasks.retain(|(name, id), hosted| {
-            hosted.is_stopping |= !is_current(name, hosted.revision) || !is_wanted(name, *id);
+            hosted.is_stopping |= !is_current(name, hosted.revision)
+                || !is_wanted(name, *id)
+                || hosted.is_outdated(self.plans.get(name));
             hosted.task.set_paused(view.target(name) == Target::Paused);
             if hosted.is_stopping {
                 drop(hosted.task.stop());
@@ -123,10 +145,11 @@ impl Hosting {
             let Some(Ok(runnable)) = self.runnable(name).cloned() else { continue };
             let revision = connector.revision;
             // Partitions may change tasks with the config, so all of the old ones go first.
-            if self
-                .tasks_of(name)
-                .any(|hosted| hosted.revision != revision || hosted.task.is_renewing())
-            {
+            if self.tasks_of(name).any(|hosted| {
+                hosted.revision != revision
+                    || hosted.resolved != runnable.resolved
+                    || hosted.task.is_renewing()
+            }) {
                 continue;
             }
             for id in (0..runnable.plan.task_count).filter(|id| is_wanted(name, *id)) {
@@ -169,7 +192,7 @@ impl Hosting {
         setup: &Setup,
         key: (String, u32),
         revision: u64,
-        Runnable { plan, store, .. }: &Runnable,
+        Runnable { plan, store, resolved }: &Runnable,
         is_paused: bool,
     ) {
         let until_idle = self.until_idle.get(&key.0).copied().or(setup.options.until_idle);
@@ -191,7 +214,8 @@ impl Hosting {
             is_paused,
             self.histories.remove(&key).unwrap_or_default(),
         );
-        self.tasks.insert(key, Hosted { task, revision, is_stopping: false });
+        let resolved = resolved.clone();
+        self.tasks.insert(key, Hosted { task, revision, is_stopping: false, resolved });
     }
 
     /// `Ok` once every task of the connector has caught up, and `Err` as soon as one has failed.

@@ -28,7 +28,7 @@ const FORCED_RENEWAL_INTERVAL: Duration = Duration::from_secs(30);
 pub struct Runnable {
     pub plan: Arc<ConnectorPlan>,
     pub store: Arc<dyn OffsetStore>,
-    resolved: Arc<Resolved>,
+    pub(super) resolved: Arc<Resolved>,
 }
 
 pub struct Planned {

@@ -121,6 +121,13 @@ impl StandaloneCluster {
             let name = config.string(&NAME).unwrap_or_default();
             log.add(&mut view, &name, config, target, Provenance::File);
         }
+        // A connector that was paused in an earlier run has tasks, as it would in a cluster.
+        let was_paused = |name: &&String| {
+            view.target(name) == Target::Paused && log.provenance[*name] != Provenance::File
+        };
+        let paused = view.connectors.keys().filter(was_paused);
+        let assignment = paused.map(|name| (name.clone(), vec![me.id.clone()])).collect();
+        log.apply(&mut view, Event::Assignment(assignment));
         log.stored = stored;
         Self {
             me,

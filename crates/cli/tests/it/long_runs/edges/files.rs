@@ -28,6 +28,7 @@ async fn outgrow(settings: Value) -> (Sandbox, String) {
     let mut worker = sandbox.spawn(&["-c", script, offtake]);
     let rest = Rest::of(&mut worker).await;
     limit_files(&worker, LIMIT);
+    rest.until_state("c", "RUNNING", 1).await;
     rest.tell("PUT /connectors/c/pause").await;
     rest.until_state("c", "PAUSED", 1).await;
     stream.put_orders(0..SENT - 1).await;
