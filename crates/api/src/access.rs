@@ -12,7 +12,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
 use crate::reply::{ApiError, Reply};
-use crate::users::Users;
+use crate::users::{Role, Users};
 
 pub struct Access {
     pub users: Option<Users>,
@@ -37,19 +37,14 @@ pub async fn admit(
         Ok(origin) => origin,
         Err(failure) => return failure.into_response(),
     };
-    let authorization = text(&request, header::AUTHORIZATION);
     let mut response = if foreign_origin.is_some() && request.method() == Method::OPTIONS {
         let allowed = [
             (header::ACCESS_CONTROL_ALLOW_METHODS, access.methods.join(",")),
             (header::ACCESS_CONTROL_ALLOW_HEADERS, "content-type,authorization".into()),
         ];
         allowed.into_response()
-    } else if access.users.as_ref().is_some_and(|users| !users.admit(authorization)) {
-        let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"Offtake\"")];
-        (challenge, ApiError::new(StatusCode::UNAUTHORIZED, "User cannot access the resource."))
-            .into_response()
     } else {
-        next.run(request).await
+        authorize(&access, request, next).await
     };
     let headers = response.headers_mut();
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
@@ -58,6 +53,26 @@ pub async fn admit(
         headers.insert(header::VARY, HeaderValue::from_static("Origin"));
     }
     response
+}
+
+/// Runs the request if its user may make it. Routes then find the user's `Role` among its extensions.
+async fn authorize(access: &Access, mut request: Request, next: Next) -> Response {
+    let role = match &access.users {
+        Some(users) => users.admit(text(&request, header::AUTHORIZATION)),
+        None => Some(Role::Full),
+    };
+    let Some(role) = role else {
+        let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"Offtake\"")];
+        let refusal = ApiError::new(StatusCode::UNAUTHORIZED, "User cannot access the resource.");
+        return (challenge, refusal).into_response();
+    };
+    // Validating and previewing store nothing, but they read secrets and can send them to any host.
+    if role == Role::ReadOnly && ![Method::GET, Method::HEAD].contains(request.method()) {
+        let reason = "This user is read-only, and cannot change anything, nor validate or preview a config. Sign in as one who is not in the worker's rest.read.only.users";
+        return ApiError::new(StatusCode::FORBIDDEN, reason).into_response();
+    }
+    request.extensions_mut().insert(role);
+    next.run(request).await
 }
 
 impl Access {

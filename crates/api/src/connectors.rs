@@ -1,16 +1,18 @@
 //! `/connectors`.
 
-use axum::Json;
 use axum::extract::{Path, Query};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use offtake_core::cluster::{Restart, State, Status, Target, View};
 use offtake_core::config::{Config, Key, NAME};
 use offtake_runtime::herder::{CommandResult, Herder, Refusal};
 use offtake_runtime::{Origin, keys};
 use serde_json::{Map, Value, json};
 
+use crate::read_only::shown_to;
 use crate::reply::{ApiError, Body, Reply};
+use crate::users::Role;
 use crate::{Ready, VERSION};
 
 pub type Parameters = Query<Vec<(String, String)>>;
@@ -19,7 +21,11 @@ pub fn values_of<'a>(parameters: &'a Parameters, name: &'a str) -> impl Iterator
     parameters.iter().filter(move |(key, _)| key == name).map(|(_, value)| value.as_str())
 }
 
-pub async fn list(Ready(herder): Ready, parameters: Parameters) -> Json<Value> {
+pub async fn list(
+    Ready(herder): Ready,
+    Extension(role): Extension<Role>,
+    parameters: Parameters,
+) -> Json<Value> {
     let view = herder.current_view().await;
     if values_of(&parameters, "expand").next().is_none() {
         return Json(view.connectors.keys().map(String::as_str).collect());
@@ -27,7 +33,7 @@ pub async fn list(Ready(herder): Ready, parameters: Parameters) -> Json<Value> {
     let expand = |name: &String| {
         let part = |part| match part {
             "status" => Some((part.to_owned(), status_of(&view, name)?)),
-            "info" => Some((part.to_owned(), info_of(&herder, &view, name).ok()?.0)),
+            "info" => Some((part.to_owned(), info_of(&herder, &view, name, role).ok()?.0)),
             _ => None,
         };
         (name.clone(), Value::Object(values_of(&parameters, "expand").filter_map(part).collect()))
@@ -79,12 +85,21 @@ pub async fn patch_config(Ready(herder): Ready, Path(name): Path<String>, body: 
     info_now(&herder, &name)
 }
 
-pub async fn info(Ready(herder): Ready, Path(name): Path<String>) -> Reply {
-    info_of(&herder, &herder.current_view().await, &name)
+pub async fn info(
+    Ready(herder): Ready,
+    Extension(role): Extension<Role>,
+    Path(name): Path<String>,
+) -> Reply {
+    info_of(&herder, &herder.current_view().await, &name, role)
 }
 
-pub async fn config(Ready(herder): Ready, Path(name): Path<String>) -> Reply {
-    Ok(Json(json!(config_of(&herder.current_view().await, &name)?.values())))
+pub async fn config(
+    Ready(herder): Ready,
+    Extension(role): Extension<Role>,
+    Path(name): Path<String>,
+) -> Reply {
+    let view = herder.current_view().await;
+    Ok(Json(json!(config_of(&herder, &view, &name, role)?.values())))
 }
 
 pub async fn delete(Ready(herder): Ready, Path(name): Path<String>) -> Reply<StatusCode> {
@@ -136,9 +151,13 @@ pub async fn restart(
     Ok((StatusCode::ACCEPTED, Json(status_of(&view, &name))).into_response())
 }
 
-pub async fn tasks(Ready(herder): Ready, Path(name): Path<String>) -> Reply {
+pub async fn tasks(
+    Ready(herder): Ready,
+    Extension(role): Extension<Role>,
+    Path(name): Path<String>,
+) -> Reply {
     let view = herder.current_view().await;
-    let mut config = config_of(&view, &name)?.clone();
+    let mut config = config_of(&herder, &view, &name, role)?;
     let class = config.text(&keys::CLASS).unwrap_or_default().trim_end_matches("Connector");
     config.set("task.class", format!("{class}Task"));
     let task = |task| json!({"id": {"connector": name, "task": task}, "config": config.values()});
@@ -209,24 +228,23 @@ fn created(herder: &Herder, name: &str) -> Reply<Response> {
         .into_response())
 }
 
-fn config_of<'a>(view: &'a View, name: &str) -> CommandResult<&'a Config> {
-    view.connectors
-        .get(name)
-        .map(|connector| &connector.config)
-        .ok_or_else(|| Refusal::no_connector(name))
+pub fn config_of(herder: &Herder, view: &View, name: &str, role: Role) -> CommandResult<Config> {
+    let connector = view.connectors.get(name).ok_or_else(|| Refusal::no_connector(name))?;
+    Ok(shown_to(role, herder.planner(), &connector.config))
 }
 
+/// The reply to a change, which no read-only user can have made.
 fn info_now(herder: &Herder, name: &str) -> Reply {
     let view = herder.view().borrow().clone();
-    info_of(herder, &view, name)
+    info_of(herder, &view, name, Role::Full)
 }
 
-fn info_of(herder: &Herder, view: &View, name: &str) -> Reply {
+fn info_of(herder: &Herder, view: &View, name: &str, role: Role) -> Reply {
     let tasks: Vec<_> = (0..herder.task_count(name, view))
         .map(|task| json!({"connector": name, "task": task}))
         .collect();
     Ok(Json(
-        json!({"name": name, "config": config_of(view, name)?.values(), "tasks": tasks, "type": "source"}),
+        json!({"name": name, "config": config_of(herder, view, name, role)?.values(), "tasks": tasks, "type": "source"}),
     ))
 }
 

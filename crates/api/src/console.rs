@@ -8,8 +8,9 @@ use axum::extract::Path;
 use axum::http::header;
 use axum::response::IntoResponse;
 use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use offtake_core::config::Config;
+use offtake_core::secrets::HIDDEN;
 use offtake_core::shape::Shape;
 use offtake_core::{EncodedBatch, Error, OffsetRow, Offsets};
 use offtake_runtime::dead_letters::Letter;
@@ -17,8 +18,9 @@ use offtake_runtime::herder::{Herder, Refusal};
 use offtake_runtime::{ConnectorPlan, Origin};
 use serde_json::{Value, json};
 
-use crate::connectors::{Parameters, values_of};
+use crate::connectors::{Parameters, config_of, values_of};
 use crate::reply::{ApiError, Body, Reply};
+use crate::users::Role;
 use crate::{Api, Ready};
 
 const POLICY: &str = "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
@@ -60,11 +62,13 @@ pub fn routes() -> Router<Arc<Api>> {
         .route("/offtake/preview", post(preview))
 }
 
-async fn details(Ready(herder): Ready, Path(name): Path<String>) -> Reply {
-    let config =
-        herder.view().borrow().connectors.get(&name).map(|connector| connector.config.clone());
-    let config =
-        herder.planner().plugins.masked(&config.ok_or_else(|| Refusal::no_connector(&name))?);
+async fn details(
+    Ready(herder): Ready,
+    Extension(role): Extension<Role>,
+    Path(name): Path<String>,
+) -> Reply {
+    let config = config_of(&herder, &herder.view().borrow(), &name, role)?;
+    let config = herder.planner().plugins.masked(&config);
     // The rest is worth showing most of all when the destination that keeps the offsets is down.
     let (offsets, offsets_error) =
         match tokio::time::timeout(PREVIEW_IDLE, herder.offsets(&name)).await {
@@ -97,6 +101,7 @@ async fn details(Ready(herder): Ready, Path(name): Path<String>) -> Reply {
 /// The newest first. `before` is the `cursor` of the last letter of the page before.
 async fn dead_letters(
     Ready(herder): Ready,
+    Extension(role): Extension<Role>,
     Path(name): Path<String>,
     parameters: Parameters,
 ) -> Reply {
@@ -113,9 +118,12 @@ async fn dead_letters(
     let plan = herder.plan(&name).await?;
     let queue = plan.bad_records.queue();
     let queue = queue.map_err(|cause| ApiError::bad_request(format!("This connector {cause}")))?;
-    let show = |cursor: u64, letter: Letter| {
+    let show = move |cursor: u64, letter: Letter| {
         let position = format!("{} {}", letter.origin.shard, letter.record().position);
-        let payload = shortened(&String::from_utf8_lossy(&letter.payload));
+        let payload = match role {
+            Role::Full => shortened(&String::from_utf8_lossy(&letter.payload)),
+            Role::ReadOnly => HIDDEN.to_owned(),
+        };
         json!({"kept_at": letter.kept_at, "position": position, "reason": letter.reason, "payload": payload, "cursor": cursor})
     };
     Ok(Json(queue.newest(before, limit as usize, show).await.map_err(Refusal::from)?.into()))

@@ -52,6 +52,10 @@ pub const LOGIN_CONFIG: Key = Key::path(
     "java.security.auth.login.config",
     "The JAAS file for Basic authentication, unless `KAFKA_OPTS` names it.",
 );
+pub const READ_ONLY_USERS: Key = Key::list(
+    "rest.read.only.users",
+    "The users of Basic authentication who may only look. They change nothing, and see no secrets.",
+);
 pub const ALLOWED_ORIGINS: Key = Key::list(
     "access.control.allow.origin",
     "The web origins whose pages may call the API, or `*`.",
@@ -77,6 +81,7 @@ pub const WORKER: &[Key] = &[
     STALL_TIMEOUT,
     EXTENSIONS,
     LOGIN_CONFIG,
+    READ_ONLY_USERS,
     ALLOWED_ORIGINS,
     ALLOWED_METHODS,
     RESPONSE_HEADERS,

@@ -2,13 +2,12 @@
 
 use axum::Json;
 use axum::extract::Path;
-use offtake_core::SourcePlugin;
-use offtake_core::config::{self, Config, Key, Kind, Support};
-use offtake_core::secrets::{HIDDEN, holds_secret};
-use offtake_runtime::{Origin, Plugins, keys};
+use offtake_core::config::{self, Config};
+use offtake_runtime::{Origin, keys};
 use serde_json::{Value, json};
 
 use crate::connectors::{Parameters, values_of};
+use crate::form::Form;
 use crate::reply::{ApiError, Body, Reply};
 use crate::{Ready, VERSION};
 
@@ -22,7 +21,8 @@ pub async fn list(Ready(herder): Ready, parameters: Parameters) -> Json<Value> {
         .map(|class| (*class, "source"));
     let wants_all =
         values_of(&parameters, "connectorsOnly").any(|value| !value.eq_ignore_ascii_case("true"));
-    let others = offtake_format::classes().into_iter().filter(|_| wants_all);
+    let others = offtake_format::plugins().into_iter().filter(|_| wants_all);
+    let others = others.map(|plugin| (plugin.class, plugin.kind.name()));
     Json(
         sources
             .chain(others)
@@ -32,21 +32,16 @@ pub async fn list(Ready(herder): Ready, parameters: Parameters) -> Json<Value> {
 }
 
 pub async fn definitions(Ready(herder): Ready, Path(name): Path<String>) -> Reply {
-    let plugins = herder.planner().plugins;
-    match plugins.source(&name) {
-        Some(source) => {
-            Ok(Json(grouped_keys(plugins, source).enumerate().map(definition).collect()))
-        }
-        None if config::find_class(
-            &name,
-            offtake_format::classes().into_iter().map(|(class, _)| class),
-        )
-        .is_some() =>
-        {
-            Ok(Json(json!([])))
-        }
-        None => Err(ApiError::not_found(format!("Unknown plugin {name}."))),
+    if herder.planner().plugins.source(&name).is_some() {
+        let config = Config::from_iter([(keys::CLASS.name, name)]);
+        return Ok(Json(Form::of(herder.planner(), &config).definitions().into()));
     }
+    let plugins = offtake_format::plugins();
+    let plugin = plugins
+        .iter()
+        .find(|plugin| config::find_class(&name, [plugin.class]).is_some())
+        .ok_or_else(|| ApiError::not_found(format!("Unknown plugin {name}.")))?;
+    Ok(Json(Form::of_plugin(plugin, &Config::default()).definitions().into()))
 }
 
 pub async fn validate(Ready(herder): Ready, Path(name): Path<String>, body: Body) -> Reply {
@@ -63,81 +58,5 @@ pub async fn validate(Ready(herder): Ready, Path(name): Path<String>, body: Body
         )));
     }
     let (_, problems) = herder.validate(&config, Origin::Rest).await?;
-
-    let keys: Vec<_> = grouped_keys(plugins, source).collect();
-    let errors = |is_about: &dyn Fn(&str) -> bool| {
-        problems
-            .errors()
-            .filter(|error| is_about(&error.key))
-            .map(|error| error.message.clone())
-            .collect()
-    };
-    let defined = keys.iter().copied().enumerate().map(|entry @ (_, (_, key))| {
-        json!({"definition": definition(entry), "value": value(key.name, shown(&config, key), choices(key), errors(&|name| key.matches(name)))})
-    });
-    let mut others: Vec<_> = problems
-        .errors()
-        .map(|error| error.key.as_str())
-        .filter(|name| !keys.iter().any(|(_, key)| key.matches(name)))
-        .collect();
-    others.sort_unstable();
-    others.dedup();
-    let undefined = others.into_iter().map(|name| json!({"definition": null, "value": value(name, None, &[], errors(&|other| other == name))}));
-    let mut groups: Vec<_> = keys.iter().map(|(group, _)| *group).collect();
-    groups.dedup();
-    let configs: Vec<_> = defined.chain(undefined).collect();
-    Ok(Json(
-        json!({"name": class, "error_count": problems.errors().count(), "groups": groups, "configs": configs}),
-    ))
-}
-
-/// The keys that a form for this source would offer.
-fn grouped_keys(
-    plugins: Plugins,
-    source: &'static SourcePlugin,
-) -> impl Iterator<Item = (&'static str, &'static Key)> {
-    let of_destinations = plugins
-        .destinations
-        .iter()
-        .flat_map(|plugin| plugin.keys.iter().map(|key| (plugin.name, key)));
-    let keys = source
-        .keys
-        .iter()
-        .map(|key| ("Source", key))
-        .chain(Plugins::common_keys().map(|key| ("Common", key)))
-        .chain(of_destinations);
-    keys.filter(|(_, key)| key.support == Support::Full && key.kind != Kind::Family)
-}
-
-fn definition((order, (group, key)): (usize, (&str, &Key))) -> Value {
-    let kind = match key.kind {
-        Kind::Secret => "PASSWORD",
-        Kind::Bool => "BOOLEAN",
-        Kind::Int { max, .. } if max > i32::MAX.into() => "LONG",
-        Kind::Int { .. } => "INT",
-        Kind::List => "LIST",
-        Kind::Text | Kind::Path | Kind::Choice(_) | Kind::Family => "STRING",
-    };
-    // A destination's keys are required only once it is chosen.
-    let required = (key.required && ["Source", "Common"].contains(&group)) || *key == config::NAME;
-    json!({
-        "name": key.name, "type": kind, "required": required, "default_value": key.default,
-        "importance": if required { "HIGH" } else { "MEDIUM" }, "documentation": key.help,
-        "group": group, "order_in_group": order + 1, "width": "NONE", "display_name": key.name, "dependents": [],
-    })
-}
-
-fn value(name: &str, value: Option<&str>, choices: &[&str], errors: Vec<String>) -> Value {
-    json!({"name": name, "value": value, "recommended_values": choices, "errors": errors, "visible": true})
-}
-
-fn shown<'a>(config: &'a Config, key: &Key) -> Option<&'a str> {
-    config.text(key).map(|text| if holds_secret(&[key], key.name, text) { HIDDEN } else { text })
-}
-
-fn choices(key: &Key) -> &'static [&'static str] {
-    match key.kind {
-        Kind::Choice(choices) => choices,
-        _ => &[],
-    }
+    Ok(Json(Form::of(herder.planner(), &config).report(&problems)))
 }

@@ -7,15 +7,28 @@ use offtake_core::config::{self, Config, Problems, Secret, properties, text};
 use offtake_java::jaas;
 use subtle::ConstantTimeEq;
 
-use crate::keys::{EXTENSIONS, LOGIN_CONFIG};
+use crate::keys::{EXTENSIONS, LOGIN_CONFIG, READ_ONLY_USERS};
 
 const EXTENSION: &str =
     "org.apache.kafka.connect.rest.basic.auth.extension.BasicAuthSecurityRestExtension";
 /// Where Kafka's start scripts take JVM options from.
 const OPTION_VARIABLES: [&str; 2] = ["KAFKA_OPTS", "JAVA_TOOL_OPTIONS"];
 
-/// Each as `name:password`.
-pub struct Users(Vec<Secret>);
+/// What the sender of a request may do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Full,
+    ReadOnly,
+}
+
+struct User {
+    name: String,
+    /// `name:password`, as a client sends it.
+    login: Secret,
+    role: Role,
+}
+
+pub struct Users(Vec<User>);
 
 impl Users {
     /// `None` if the worker asks for no authentication, or if a problem was reported.
@@ -29,15 +42,27 @@ impl Users {
             );
         }
         if classes.is_empty() {
-            if worker.is_set(&LOGIN_CONFIG) {
+            for key in [LOGIN_CONFIG, READ_ONLY_USERS].iter().filter(|key| worker.is_set(key)) {
                 problems.error(
-                    LOGIN_CONFIG.name,
+                    key.name,
                     format!("protects nothing unless {} is {EXTENSION}", EXTENSIONS.name),
                 );
             }
             return None;
         }
-        Self::load(worker).map_err(|cause| problems.error(EXTENSIONS.name, cause)).ok()
+        let mut users =
+            Self::load(worker).map_err(|cause| problems.error(EXTENSIONS.name, cause)).ok()?;
+        for name in worker.list(&READ_ONLY_USERS) {
+            match users.0.iter_mut().find(|user| user.name == name) {
+                Some(user) => user.role = Role::ReadOnly,
+                // With a slip in a name, the user who was meant would keep every right.
+                None => problems.error(
+                    READ_ONLY_USERS.name,
+                    format!("names {name:?}, who is not in the file of users; correct or remove the name"),
+                ),
+            }
+        }
+        Some(users)
     }
 
     fn load(worker: &Config) -> Result<Self, String> {
@@ -71,22 +96,21 @@ impl Users {
         if users.is_empty() {
             return Err(format!("{file} lists no users; add a line such as `name: password`"));
         }
-        Ok(Self(
-            users
-                .into_iter()
-                .map(|(name, password)| Secret::new(format!("{name}:{password}")))
-                .collect(),
-        ))
+        let user = |(name, password): (String, String)| {
+            let login = Secret::new(format!("{name}:{password}"));
+            User { name, login, role: Role::Full }
+        };
+        Ok(Self(users.into_iter().map(user).collect()))
     }
 
-    pub fn admit(&self, authorization: Option<&str>) -> bool {
+    /// `None` unless the header holds a user's name and password.
+    pub fn admit(&self, authorization: Option<&str>) -> Option<Role> {
         let credentials = authorization
             .and_then(|header| header.split_once(' '))
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"));
         let offered =
-            credentials.and_then(|(_, encoded)| BASE64_STANDARD.decode(encoded.trim()).ok());
-        offered.is_some_and(|offered| {
-            self.0.iter().any(|user| user.expose().as_bytes().ct_eq(&offered).into())
-        })
+            credentials.and_then(|(_, encoded)| BASE64_STANDARD.decode(encoded.trim()).ok())?;
+        let user = self.0.iter().find(|user| user.login.expose().as_bytes().ct_eq(&offered).into());
+        user.map(|user| user.role)
     }
 }

@@ -47,16 +47,27 @@ export function formPage() {
     return { ...MODES[mode.value](shape), ...plain };
   }
 
+  const inputOf = (name) => fields.querySelector(`[name="${CSS.escape(name)}"]`);
   const validation = () => call('PUT', `/connector-plugins/${sources.value}/config/validate`, config());
   const attempt = (action) => () => action().catch((error) => (problems.textContent = error.message));
+
+  // Fields of other destinations, and the like, come and go with the values that they depend on.
+  function showThoseThatApply(configs) {
+    for (const { value: { name, visible } } of configs) {
+      const input = inputOf(name);
+      if (input) input.parentNode.hidden = !visible;
+    }
+    for (const group of fields.querySelectorAll('details')) group.hidden = !group.querySelector('label:not([hidden])');
+  }
 
   async function validate() {
     const turn = ++latest;
     const { configs } = await validation();
     if (turn !== latest) return;
+    showThoseThatApply(configs);
     const elsewhere = [];
     for (const { value: { name, errors } } of configs) {
-      const input = fields.querySelector(`[name="${CSS.escape(name)}"]`);
+      const input = inputOf(name);
       if (input) [input.ariaInvalid, input.parentNode.lastChild.textContent] = [String(errors.length > 0), errors.join('\n')];
       if (!input?.checkVisibility()) elsewhere.push(...errors.map((error) => `${name}: ${error}`));
     }
@@ -66,11 +77,12 @@ export function formPage() {
   async function layOut() {
     shape = null;
     fields.replaceChildren();
-    const entries = (await validation()).configs.filter(({ definition }) => definition && !MANAGED.includes(definition.name));
+    const entries = (await validation()).configs.filter(({ definition }) => definition.group !== 'Other' && !MANAGED.includes(definition.name));
     const isUpFront = ({ definition }) => definition.required || UP_FRONT.includes(definition.name);
     const groups = Map.groupBy(entries.filter((entry) => !isUpFront(entry)), (entry) => entry.definition.group);
     const folded = ([group, members]) => el('details', {}, el('summary', {}, `${group} settings`), members.map(field));
     fields.replaceChildren(...entries.filter(isUpFront).map(field), ...[...groups].map(folded));
+    showThoseThatApply(entries);
   }
 
   const preview = attempt(async () => {

@@ -3,8 +3,57 @@
 
 use offtake_core::config::{self, Config, Key, Problems};
 
+use crate::{converter, transform};
+
 pub const PLUGIN_VERSION: Key =
     Key::text("plugin.version", "Each plugin has one version.").no_effect();
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum PluginType {
+    Converter,
+    HeaderConverter,
+    Transformation,
+    Predicate,
+}
+
+impl PluginType {
+    /// As Connect's REST API spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Converter => "converter",
+            Self::HeaderConverter => "header_converter",
+            Self::Transformation => "transformation",
+            Self::Predicate => "predicate",
+        }
+    }
+}
+
+/// A built-in class, as the REST API describes it.
+pub struct Plugin {
+    pub class: &'static str,
+    pub kind: PluginType,
+    /// Its own settings, without their prefix.
+    pub keys: Vec<Key>,
+}
+
+/// A class that is both a converter and a header converter is listed as each.
+pub fn plugins() -> Vec<Plugin> {
+    let mut plugins = Vec::new();
+    let mut add = |class, kind, keys| plugins.push(Plugin { class, kind, keys });
+    for (name, class) in converter::classes() {
+        add(name, PluginType::Converter, class.keys());
+    }
+    for (name, class) in converter::header_classes() {
+        add(name, PluginType::HeaderConverter, class.keys());
+    }
+    for (name, class) in transform::CLASSES {
+        add(name, PluginType::Transformation, class.keys.to_vec());
+    }
+    for (name, class) in transform::PREDICATES {
+        add(name, PluginType::Predicate, class.keys().to_vec());
+    }
+    plugins
+}
 
 /// The full name of a class of Kafka Connect's own.
 macro_rules! connect_class {

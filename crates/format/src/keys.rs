@@ -4,7 +4,9 @@ use offtake_core::config::Key;
 
 pub use offtake_sql::keys::ROW as SHAPES;
 
+pub use crate::classes::PLUGIN_VERSION;
 pub use crate::rows::KEYS as ROWS;
+pub use crate::transform::{NEGATE, PREDICATE, TYPE};
 
 pub const FORMAT: Key =
     Key::choice("output.format", &["json", "avro"], "How each record is written.").or("json");

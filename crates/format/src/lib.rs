@@ -28,20 +28,11 @@ use offtake_core::{
 use offtake_value::Schema;
 
 pub use avro::envelope_schema;
+pub use classes::{Plugin, PluginType, plugins};
 pub use failure::Failure;
 pub use json::MAX_DEPTH;
 pub use plan::{check_worker, keys_for, plan, plan_sample, uses_converters};
 pub use rows::Sampled;
-
-/// Each built-in class with its plugin type, as Connect's REST API names it.
-pub fn classes() -> Vec<(&'static str, &'static str)> {
-    let mut classes = Vec::new();
-    classes.extend(converter::classes().iter().map(|(name, _)| (*name, "converter")));
-    classes.extend(converter::header_classes().iter().map(|(name, _)| (*name, "header_converter")));
-    classes.extend(transform::CLASSES.iter().map(|(name, _)| (*name, "transformation")));
-    classes.extend(transform::PREDICATES.iter().map(|(name, _)| (*name, "predicate")));
-    classes
-}
 
 /// What is being encoded, and for where.
 #[derive(Clone, Copy)]

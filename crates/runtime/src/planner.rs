@@ -186,16 +186,20 @@ impl Planner {
         plugin
     }
 
+    /// The destination that `config` names, or else this worker's default.
+    pub fn destination_of(&self, config: &Config) -> Option<&'static DestinationPlugin> {
+        let default =
+            if self.worker.get("bootstrap.servers").is_some() { "kafka" } else { "stdout" };
+        let name = config.text(&keys::DESTINATION).unwrap_or(default);
+        self.plugins.destinations.iter().find(|plugin| plugin.name.eq_ignore_ascii_case(name))
+    }
+
     fn choose_destination(
         &self,
         config: &Config,
         problems: &mut Problems,
     ) -> Option<&'static DestinationPlugin> {
-        let default =
-            if self.worker.get("bootstrap.servers").is_some() { "kafka" } else { "stdout" };
-        let name = config.text(&keys::DESTINATION).unwrap_or(default);
-        let plugin =
-            self.plugins.destinations.iter().find(|plugin| plugin.name.eq_ignore_ascii_case(name));
+        let plugin = self.destination_of(config);
         if plugin.is_none() {
             let names: Vec<_> =
                 self.plugins.destinations.iter().map(|plugin| plugin.name).collect();

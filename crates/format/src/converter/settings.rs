@@ -16,6 +16,11 @@ use crate::data::{Side, Type};
 use crate::keys;
 use crate::subjects::{self, Subjects};
 
+/// Connect's validation lists it, so configs that came from a form have it.
+const CONVERTER_TYPE: Key =
+    Key::text("converter.type", "The key that names the converter says what it is for.")
+        .no_effect();
+
 const SCHEMAS: Key = Key::flag("schemas.enable", true, "Wrap the value with its schema.");
 const DECIMALS: Key =
     Key::choice("decimal.format", &["BASE64", "NUMERIC"], "How a decimal is written.");
@@ -114,6 +119,21 @@ pub enum Class {
     SimpleHeader,
 }
 
+impl Class {
+    pub fn keys(self) -> Vec<Key> {
+        let confluent = |own| [own, CONFLUENT, offtake_registry::KEYS].concat();
+        match self {
+            Self::Json => JSON.to_vec(),
+            Self::String => vec![ENCODING],
+            Self::Confluent(SchemaFormat::Avro) => confluent(AVRO),
+            Self::Confluent(SchemaFormat::Protobuf) => confluent(PROTOBUF),
+            Self::Confluent(SchemaFormat::Json) => confluent(JSON_SCHEMA),
+            Self::GlueAvro => [GLUE, AVRO].concat(),
+            Self::ByteArray | Self::Binary(_) | Self::SimpleHeader => Vec::new(),
+        }
+    }
+}
+
 /// The converters that serve keys, values and headers alike.
 const GENERAL: [(&str, Class); 9] = [
     (connect_class!("json.JsonConverter"), Class::Json),
@@ -205,44 +225,31 @@ fn read(
     let prefix = format!("{}.", key.name);
     let settings = config.under(&prefix);
     let mut found = Problems::default();
-    let (converter, keys): (_, &[&[Key]]) = match class {
-        Class::Json => {
-            let (schemas, style) =
-                (settings.flag(&SCHEMAS), json_style(settings.choice(&DECIMALS) == "NUMERIC"));
-            (
-                Converter::Json(Arc::new(JsonConverter {
-                    schemas,
-                    style,
-                    openings: Default::default(),
-                })),
-                &[JSON],
-            )
-        }
-        Class::String => {
-            (Converter::String(Charset::named(settings.choice(&ENCODING))), &[&[ENCODING]])
-        }
+    let converter = match class {
+        Class::Json => Converter::Json(Arc::new(JsonConverter {
+            schemas: settings.flag(&SCHEMAS),
+            style: json_style(settings.choice(&DECIMALS) == "NUMERIC"),
+            openings: Default::default(),
+        })),
+        Class::String => Converter::String(Charset::named(settings.choice(&ENCODING))),
         Class::Confluent(format) => {
             let converter = SchemaConverter::new(
                 Subjects::plan(&settings, side?, &mut found),
                 language(format, &settings),
             );
-            let keys: &[&[Key]] = match format {
-                SchemaFormat::Avro => &[AVRO, CONFLUENT, offtake_registry::KEYS],
-                SchemaFormat::Protobuf => &[PROTOBUF, CONFLUENT, offtake_registry::KEYS],
-                SchemaFormat::Json => &[JSON_SCHEMA, CONFLUENT, offtake_registry::KEYS],
-            };
-            (Converter::Registered(Arc::new(converter)), keys)
+            Converter::Registered(Arc::new(converter))
         }
         Class::GlueAvro => {
             let subjects = glue_subjects(&settings, side?, connector, &mut found);
             let converter = SchemaConverter::new(subjects, language(SchemaFormat::Avro, &settings));
-            (Converter::Registered(Arc::new(converter)), &[GLUE, AVRO])
+            Converter::Registered(Arc::new(converter))
         }
-        Class::ByteArray => (Converter::ByteArray, &[]),
-        Class::Binary(kind) => (Converter::Binary(kind), &[]),
-        Class::SimpleHeader => (Converter::SimpleHeader, &[]),
+        Class::ByteArray => Converter::ByteArray,
+        Class::Binary(kind) => Converter::Binary(kind),
+        Class::SimpleHeader => Converter::SimpleHeader,
     };
-    let keys: Vec<_> = keys.iter().copied().flatten().chain([&PLUGIN_VERSION]).collect();
+    let own = class.keys();
+    let keys: Vec<_> = own.iter().chain([&PLUGIN_VERSION, &CONVERTER_TYPE]).collect();
     config::check(&settings, &keys, &mut found);
     problems.absorb(&prefix, found);
     Some(converter)

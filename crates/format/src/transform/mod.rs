@@ -17,9 +17,9 @@ use crate::classes::{self, PLUGIN_VERSION, connect_class};
 use crate::data::{Side, SourceRecord};
 use crate::{EncodeError, keys};
 
-const TYPE: Key = Key::text("type", "The Java class.").required();
-const PREDICATE: Key = Key::text("predicate", "Apply it only where this predicate holds.");
-const NEGATE: Key = Key::flag("negate", false, "Apply it where the predicate does not hold.");
+pub const TYPE: Key = Key::text("type", "The Java class.").required();
+pub const PREDICATE: Key = Key::text("predicate", "Apply it only where this predicate holds.");
+pub const NEGATE: Key = Key::flag("negate", false, "Apply it where the predicate does not hold.");
 const COMMON: &[Key] = &[
     TYPE,
     PREDICATE,
@@ -72,7 +72,7 @@ impl Chain {
         });
         let stages = each(config, &keys::TRANSFORM_LIST, problems, |alias, settings, problems| {
             let action = classes::chosen(settings, &TYPE, CLASSES, problems)
-                .and_then(|read| read(settings, problems));
+                .and_then(|class| class.plan(settings, problems));
             let mut condition = None;
             if let Some(name) = settings.text(&PREDICATE) {
                 let Some((_, predicate)) = predicates.iter().find(|(own, _)| *own == name) else {
@@ -178,58 +178,77 @@ fn each<'c, T>(
     aliases.into_iter().map(read_one).collect()
 }
 
-type ReadAction = fn(&Config, &mut Problems) -> Option<Action>;
+/// What a transform's class name stands for.
+#[derive(Clone, Copy)]
+pub struct Class {
+    pub keys: &'static [Key],
+    read: fn(&Config, &mut Problems) -> Option<Action>,
+}
 
-pub const CLASSES: &[(&str, ReadAction)] = &[
-    (connect_class!("transforms.Cast$Key"), on_key::<cast::Cast>),
-    (connect_class!("transforms.Cast$Value"), on_value::<cast::Cast>),
-    (connect_class!("transforms.ExtractField$Key"), on_key::<nesting::ExtractField>),
-    (connect_class!("transforms.ExtractField$Value"), on_value::<nesting::ExtractField>),
-    (connect_class!("transforms.Flatten$Key"), on_key::<nesting::Flatten>),
-    (connect_class!("transforms.Flatten$Value"), on_value::<nesting::Flatten>),
-    (connect_class!("transforms.HeaderFrom$Key"), on_key::<headers::HeaderFrom>),
-    (connect_class!("transforms.HeaderFrom$Value"), on_value::<headers::HeaderFrom>),
-    (connect_class!("transforms.HoistField$Key"), on_key::<nesting::HoistField>),
-    (connect_class!("transforms.HoistField$Value"), on_value::<nesting::HoistField>),
-    (connect_class!("transforms.InsertField$Key"), on_key::<fields::InsertField>),
-    (connect_class!("transforms.InsertField$Value"), on_value::<fields::InsertField>),
-    (connect_class!("transforms.MaskField$Key"), on_key::<fields::MaskField>),
-    (connect_class!("transforms.MaskField$Value"), on_value::<fields::MaskField>),
-    (connect_class!("transforms.ReplaceField$Key"), on_key::<fields::ReplaceField>),
-    (connect_class!("transforms.ReplaceField$Value"), on_value::<fields::ReplaceField>),
-    (connect_class!("transforms.SetSchemaMetadata$Key"), on_key::<fields::SetSchemaMetadata>),
-    (connect_class!("transforms.SetSchemaMetadata$Value"), on_value::<fields::SetSchemaMetadata>),
-    (connect_class!("transforms.TimestampConverter$Key"), on_key::<timestamp::TimestampConverter>),
+impl Class {
+    const FILTER: Self = Self { keys: &[], read: |_, _| Some(Action::Drop) };
+
+    const fn on_key<T: Settings>() -> Self {
+        Self { keys: T::KEYS, read: |config, problems| applying::<T>(Side::Key, config, problems) }
+    }
+
+    const fn on_value<T: Settings>() -> Self {
+        Self {
+            keys: T::KEYS,
+            read: |config, problems| applying::<T>(Side::Value, config, problems),
+        }
+    }
+
+    fn plan(self, config: &Config, problems: &mut Problems) -> Option<Action> {
+        config::check(config, &self.keys.iter().chain(COMMON).collect::<Vec<_>>(), problems);
+        (self.read)(config, problems)
+    }
+}
+
+fn applying<T: Settings>(side: Side, config: &Config, problems: &mut Problems) -> Option<Action> {
+    Some(Action::Apply(Box::new(T::read(config, problems)?), side))
+}
+
+pub const CLASSES: &[(&str, Class)] = &[
+    (connect_class!("transforms.Cast$Key"), Class::on_key::<cast::Cast>()),
+    (connect_class!("transforms.Cast$Value"), Class::on_value::<cast::Cast>()),
+    (connect_class!("transforms.ExtractField$Key"), Class::on_key::<nesting::ExtractField>()),
+    (connect_class!("transforms.ExtractField$Value"), Class::on_value::<nesting::ExtractField>()),
+    (connect_class!("transforms.Flatten$Key"), Class::on_key::<nesting::Flatten>()),
+    (connect_class!("transforms.Flatten$Value"), Class::on_value::<nesting::Flatten>()),
+    (connect_class!("transforms.HeaderFrom$Key"), Class::on_key::<headers::HeaderFrom>()),
+    (connect_class!("transforms.HeaderFrom$Value"), Class::on_value::<headers::HeaderFrom>()),
+    (connect_class!("transforms.HoistField$Key"), Class::on_key::<nesting::HoistField>()),
+    (connect_class!("transforms.HoistField$Value"), Class::on_value::<nesting::HoistField>()),
+    (connect_class!("transforms.InsertField$Key"), Class::on_key::<fields::InsertField>()),
+    (connect_class!("transforms.InsertField$Value"), Class::on_value::<fields::InsertField>()),
+    (connect_class!("transforms.MaskField$Key"), Class::on_key::<fields::MaskField>()),
+    (connect_class!("transforms.MaskField$Value"), Class::on_value::<fields::MaskField>()),
+    (connect_class!("transforms.ReplaceField$Key"), Class::on_key::<fields::ReplaceField>()),
+    (connect_class!("transforms.ReplaceField$Value"), Class::on_value::<fields::ReplaceField>()),
+    (
+        connect_class!("transforms.SetSchemaMetadata$Key"),
+        Class::on_key::<fields::SetSchemaMetadata>(),
+    ),
+    (
+        connect_class!("transforms.SetSchemaMetadata$Value"),
+        Class::on_value::<fields::SetSchemaMetadata>(),
+    ),
+    (
+        connect_class!("transforms.TimestampConverter$Key"),
+        Class::on_key::<timestamp::TimestampConverter>(),
+    ),
     (
         connect_class!("transforms.TimestampConverter$Value"),
-        on_value::<timestamp::TimestampConverter>,
+        Class::on_value::<timestamp::TimestampConverter>(),
     ),
-    (connect_class!("transforms.DropHeaders"), on_value::<headers::DropHeaders>),
-    (connect_class!("transforms.Filter"), filter),
-    (connect_class!("transforms.InsertHeader"), on_value::<headers::InsertHeader>),
-    (connect_class!("transforms.RegexRouter"), on_value::<route::RegexRouter>),
-    (connect_class!("transforms.TimestampRouter"), on_value::<route::TimestampRouter>),
-    (connect_class!("transforms.ValueToKey"), on_value::<nesting::ValueToKey>),
+    (connect_class!("transforms.DropHeaders"), Class::on_value::<headers::DropHeaders>()),
+    (connect_class!("transforms.Filter"), Class::FILTER),
+    (connect_class!("transforms.InsertHeader"), Class::on_value::<headers::InsertHeader>()),
+    (connect_class!("transforms.RegexRouter"), Class::on_value::<route::RegexRouter>()),
+    (connect_class!("transforms.TimestampRouter"), Class::on_value::<route::TimestampRouter>()),
+    (connect_class!("transforms.ValueToKey"), Class::on_value::<nesting::ValueToKey>()),
 ];
-
-fn on_key<T: Settings>(config: &Config, problems: &mut Problems) -> Option<Action> {
-    check(config, T::KEYS, problems);
-    Some(Action::Apply(Box::new(T::read(config, problems)?), Side::Key))
-}
-
-fn on_value<T: Settings>(config: &Config, problems: &mut Problems) -> Option<Action> {
-    check(config, T::KEYS, problems);
-    Some(Action::Apply(Box::new(T::read(config, problems)?), Side::Value))
-}
-
-fn filter(config: &Config, problems: &mut Problems) -> Option<Action> {
-    check(config, &[], problems);
-    Some(Action::Drop)
-}
-
-fn check(config: &Config, own: &[Key], problems: &mut Problems) {
-    config::check(config, &own.iter().chain(COMMON).collect::<Vec<_>>(), problems);
-}
 
 fn names(config: &Config, key: &Key) -> Vec<String> {
     config.list(key).into_iter().map(str::to_owned).collect()

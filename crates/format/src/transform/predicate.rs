@@ -18,6 +18,16 @@ pub enum Class {
     TopicNameMatches,
 }
 
+impl Class {
+    pub fn keys(self) -> &'static [Key] {
+        match self {
+            Self::HasHeaderKey => &[NAME],
+            Self::RecordIsTombstone => &[],
+            Self::TopicNameMatches => &[PATTERN],
+        }
+    }
+}
+
 pub const CLASSES: &[(&str, Class)] = &[
     (connect_class!("transforms.predicates.HasHeaderKey"), Class::HasHeaderKey),
     (connect_class!("transforms.predicates.RecordIsTombstone"), Class::RecordIsTombstone),
@@ -33,15 +43,16 @@ pub enum Predicate {
 
 impl Predicate {
     pub fn read(config: &Config, problems: &mut Problems) -> Option<Self> {
-        let (predicate, key) = match classes::chosen(config, &TYPE, CLASSES, problems)? {
-            Class::HasHeaderKey => (config.string(&NAME).map(Self::HasHeaderKey), Some(&NAME)),
+        let class = classes::chosen(config, &TYPE, CLASSES, problems)?;
+        let predicate = match class {
+            Class::HasHeaderKey => config.string(&NAME).map(Self::HasHeaderKey),
             Class::TopicNameMatches => {
                 let pattern = parsed(config, &PATTERN, JAVA_PATTERN, problems, Pattern::new);
-                (pattern.map(Box::new).map(Self::TopicNameMatches), Some(&PATTERN))
+                pattern.map(Box::new).map(Self::TopicNameMatches)
             }
-            Class::RecordIsTombstone => (Some(Self::RecordIsTombstone), None),
+            Class::RecordIsTombstone => Some(Self::RecordIsTombstone),
         };
-        let keys: Vec<_> = key.into_iter().chain([&TYPE, &PLUGIN_VERSION]).collect();
+        let keys: Vec<_> = class.keys().iter().chain([&TYPE, &PLUGIN_VERSION]).collect();
         config::check(config, &keys, problems);
         predicate
     }

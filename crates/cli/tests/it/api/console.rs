@@ -50,6 +50,12 @@ async fn a_connector_is_created_watched_paused_and_rewound() {
     activate(&browser, "nav", "New connector").await;
     fill(&browser, "name", "orders").await;
     fill(&browser, "kinesis.stream", &stream.name).await;
+    let has_nats = "document.body.innerText.includes('Destination: nats')";
+    assert_eq!(browser.evaluate(has_nats).await, false);
+    fill(&browser, "destination.type", "nats").await;
+    browser.until_shown("Destination: nats").await;
+    // The Home key chooses the blank option again.
+    fill(&browser, "destination.type", "\u{e011}").await;
     fill(&browser, "tasks.max", "two").await;
     browser.until_shown("expected a whole number from 1 to 1000").await;
     fill(&browser, "tasks.max", &format!("{CLEAR}2")).await;
@@ -106,7 +112,7 @@ async fn a_connector_is_created_watched_paused_and_rewound() {
     fill(&browser, "offset", &format!("{CLEAR}{}", json!({"sequenceNumber": first}))).await;
     activate(&browser, "dialog", "Rewind").await;
     browser.until_shown(&first).await;
-    rest.until_state("orders", "PAUSED", 2).await;
+    rest.until_state("orders", "PAUSED", 0).await;
     activate(&browser, "main", "Resume").await;
     activate(&browser, "dialog", "Resume").await;
     worker.until_printed(next as usize + 1).await;

@@ -14,13 +14,13 @@ use super::{Cluster, EXACTLY_ONCE};
 
 const JSON: &str = "org.apache.kafka.connect.json.JsonConverter";
 
-struct JvmWorker {
+pub struct JvmWorker {
     process: tokio::process::Child,
-    rest: Rest,
+    pub rest: Rest,
 }
 
 impl JvmWorker {
-    async fn start(cluster: &Cluster) -> Self {
+    pub async fn start(cluster: &Cluster) -> Self {
         let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         let own = format!(
             "listeners=http://127.0.0.1:{port}\nplugin.discovery=service_load\nscheduled.rebalance.max.delay.ms=0"

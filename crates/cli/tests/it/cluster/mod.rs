@@ -2,7 +2,7 @@
 
 mod destinations;
 mod faults;
-mod handover;
+pub mod handover;
 mod membership;
 mod secrets;
 mod transactions;

@@ -260,8 +260,8 @@ fn assert_covers(plugins: &Value, cases: &[Case]) {
     let listed = plugins.as_array().unwrap().iter().filter(|plugin| plugin["type"] != "source");
     let listed: BTreeSet<_> =
         listed.map(|p| (p["class"].as_str().unwrap(), p["type"].as_str().unwrap())).collect();
-    let ours =
-        offtake_format::classes().into_iter().filter(|(class, _)| class.starts_with("org.apache."));
+    let ours = offtake_format::plugins().into_iter().map(|own| (own.class, own.kind.name()));
+    let ours = ours.filter(|(class, _)| class.starts_with("org.apache."));
     assert_eq!(listed, ours.collect());
     for (class, _) in listed {
         let names_it = |value: &Value| value == class || value == class.rsplit('.').next().unwrap();

@@ -6,4 +6,4 @@ mod creation;
 mod files;
 mod security;
 mod transforms;
-mod worker;
+pub mod worker;

@@ -118,7 +118,7 @@ async fn a_sidecars_host_is_refused_with_the_setting_that_admits_it() {
     // People paste the whole header, port and all.
     sandbox.write("w.properties", format!("rest.allowed.hosts={SERVICE}, Kafka_Connect:8083"));
     let (_worker, rest) = serving(&sandbox, &["w.properties"]).await;
-    for host in [&format!("{SERVICE}:8083"), &format!("{SERVICE}."), "kafka_connect:8083"] {
+    for host in ["kafka_connect:8083", &format!("{SERVICE}:8083"), &format!("{SERVICE}.")] {
         assert_eq!(ask(&rest, host).await.0, 200, "{host}");
     }
     assert_eq!(ask(&rest, "kafka.svc").await.0, 403);
