@@ -1,6 +1,6 @@
 //! Where Confluent's connector, self-managed or in its cloud, has other defaults than SingleStore's.
 
-use offtake_core::config::{Config, Key};
+use offtake_core::config::{CLOUD_AUTH_MODE, Config, Key};
 
 pub const CLASS: &str = "io.confluent.connect.kinesis.KinesisSourceConnector";
 pub const CLOUD_REGION: &str = "us-west-2";
@@ -13,7 +13,7 @@ pub const RECORD_SHAPE: Key = Key::choice(
 
 /// Confluent Cloud's class is `KinesisSource`, which is also a short name of SingleStore's.
 pub fn is_from_cloud(config: &Config) -> bool {
-    config.get("kafka.auth.mode").is_some()
+    config.is_set(&CLOUD_AUTH_MODE)
 }
 
 pub fn converts_bare_payload(config: &Config) -> bool {

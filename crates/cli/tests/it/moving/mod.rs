@@ -3,6 +3,7 @@
 mod client_settings;
 mod confluent_cloud;
 mod confluent_credentials;
+mod confluent_records;
 mod foreign_offsets;
 mod forms;
 mod harmless_keys;
