@@ -13,9 +13,10 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use serde::Deserialize;
 
 use crate::fault;
-use crate::security::msk::msk_iam_tokens;
+use crate::security::bearer::bearer_tokens;
 
 pub const STATISTICS_INTERVAL: Duration = Duration::from_millis(500);
+const SERVING_INTERVAL: Duration = Duration::from_secs(1);
 /// librdkafka reports a fault that lasts every 30 s.
 const FAULT_LIFETIME: Duration = Duration::from_secs(35);
 
@@ -89,7 +90,7 @@ impl<S> Context<S> {
 }
 
 impl<S: Send + Sync> ClientContext for Context<S> {
-    msk_iam_tokens!();
+    bearer_tokens!();
 
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
         tracing::debug!("librdkafka: {facility} {message}");
@@ -125,4 +126,16 @@ pub fn recent_fault_of(consumer: &BaseConsumer<Context>) -> Option<Error> {
 pub fn serve_events(consumer: &BaseConsumer<Context>) {
     // A poll of no length ends at the first log line, with nothing to show that more is queued.
     while consumer.poll(Duration::from_millis(1)).is_some() {}
+}
+
+/// Serves the events of a consumer that is seldom used, for as long as it lives. Its token would
+/// otherwise expire, and it would offer that to the brokers every second until its next use.
+pub fn keep_serving(consumer: &Arc<BaseConsumer<Context>>) {
+    let consumer = Arc::downgrade(consumer);
+    tokio::spawn(async move {
+        while let Some(consumer) = consumer.upgrade() {
+            let _ = tokio::task::spawn_blocking(move || serve_events(&consumer)).await;
+            tokio::time::sleep(SERVING_INTERVAL).await;
+        }
+    });
 }

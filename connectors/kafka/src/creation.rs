@@ -56,9 +56,6 @@ impl Creation {
             problems.warn(&first, format!("has no effect: the worker's {} is false", ENABLE.name));
             return None;
         }
-        if !admin::is_available(admin) {
-            problems.error(&first, "is not supported over MSK IAM; remove the topic.creation.* keys and create the topics beforehand");
-        }
         let mut names = settings.list(&GROUPS);
         names.retain(|name| *name != DEFAULT);
         let mut found = Problems::default();

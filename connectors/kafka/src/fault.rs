@@ -19,6 +19,9 @@ const REFUSED_CERTIFICATE: [&str; 7] = [
 /// The system's words for a lack of threads, which librdkafka leaves out and the task loop looks for.
 pub const NO_THREAD: &str = "Resource temporarily unavailable";
 
+/// How librdkafka passes on an error of ours.
+const TOKEN_FAILURE: &str = "Failed to acquire SASL OAUTHBEARER token: ";
+
 /// A denial, a shortage, or else a transient error.
 pub fn of_connection(error: &KafkaError, reason: &str) -> Error {
     // Without its duration, one cause gives one text, and so is logged once.
@@ -26,12 +29,26 @@ pub fn of_connection(error: &KafkaError, reason: &str) -> Error {
     let code = error.rdkafka_error_code();
     // A connection that breaks during the login has this code too, and quotes a local error.
     let is_refused_login = code == Some(Code::Authentication) && !cause.contains("Local: ");
-    if is_refused_login {
-        Error::denied(format!("cannot log in to Kafka: {cause}; check sasl.jaas.config"))
-    } else if REFUSED_CERTIFICATE.iter().any(|text| cause.contains(text)) {
-        Error::denied(format!("TLS with Kafka failed: {cause}; check the key and trust stores"))
+    if let Some(own) = cause.strip_prefix(TOKEN_FAILURE) {
+        let error = Error::fatal(own);
+        if error.is_denied() { error } else { Error::transient(own) }
+    } else if is_refused_login {
+        refused_login(cause)
     } else if code == Some(Code::CriticalSystemResource) {
         shortage(format!("{cause}: {NO_THREAD}"))
+    } else {
+        of_transport(cause)
+    }
+}
+
+pub fn refused_login(cause: impl Display) -> Error {
+    Error::denied(format!("cannot log in to Kafka: {cause}; check sasl.jaas.config"))
+}
+
+/// For a fault of TCP or TLS.
+pub fn of_transport(cause: &str) -> Error {
+    if REFUSED_CERTIFICATE.iter().any(|text| cause.contains(text)) {
+        Error::denied(format!("TLS with Kafka failed: {cause}; check the key and trust stores"))
     } else if cause.contains("Too many open files") {
         shortage(cause)
     } else {

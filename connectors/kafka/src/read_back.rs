@@ -43,7 +43,7 @@ impl FirstPartition {
 
     fn find_offsets(&self) -> Result<Range<i64>> {
         let (Self { consumer, topic, .. }, began) = (self, Instant::now());
-        // A client gets its MSK IAM token only while it is polled.
+        // A client gets its OAUTHBEARER token only while it is polled.
         while consumer.poll(Duration::ZERO).is_some() {}
         let metadata =
             consumer.fetch_metadata(Some(topic), TIMEOUT).map_err(|error| self.failed(error))?;

@@ -1,6 +1,8 @@
 //! Java's security settings, for librdkafka. A setting is honoured or refused, never dropped.
 
-pub mod msk;
+pub mod bearer;
+mod google;
+mod msk;
 mod sasl;
 mod tls;
 
@@ -20,7 +22,7 @@ const OTHERS: &[Key] =
     &[PROTOCOL, Key::family("security.", "Java classes cannot be loaded; remove it.").refused()];
 
 pub fn keys() -> impl Iterator<Item = &'static Key> {
-    OTHERS.iter().chain(ssl::KEYS).chain(sasl::KEYS)
+    OTHERS.iter().chain(ssl::KEYS).chain(sasl::KEYS).chain(offtake_oauth::kafka::KEYS)
 }
 
 /// The security settings alone. Of a worker's file, those are the unprefixed ones.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use offtake_core::config::{self, Config, Key, Problems};
 use offtake_core::shape::Shape;
 use offtake_core::{Framing, Medium, Record};
+use offtake_registry::inheritance;
 
 use crate::avro::AvroEnvelope;
 use crate::converter::{self, Converter, Converters, Direct};
@@ -17,7 +18,7 @@ use crate::transformed::{Conversion, Transformed};
 use crate::{Document, Documents, Encoder, OutputSpec, Sampled, keys, rows};
 
 pub fn check_worker(worker: &Config, problems: &mut Problems) {
-    converter::check(worker, problems);
+    converter::check(&inheritance::of_worker(worker), problems);
 }
 
 /// The keys of this crate that the connector may have.
@@ -81,7 +82,7 @@ fn plan_records(
     let chain = plan_transforms(config, target, problems);
     let converts = uses_converters(config, worker, target.medium);
     let converters = match converts {
-        true => Converters::chosen(config, worker),
+        true => Converters::chosen(config, &inheritance::of_worker(worker)),
         false => report_unused_converters(config, problems),
     };
     let is_bare = converts && target.converts_bare_payload;

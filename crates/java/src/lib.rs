@@ -1,6 +1,7 @@
 //! The parts of Java's library that Connect's configs and output depend on.
 
 mod date;
+pub mod https;
 pub mod jaas;
 pub mod keystore;
 pub mod number;

@@ -6,11 +6,11 @@ use offtake_core::config::{Config, Key, Problems, text};
 
 use crate::keystore::{Passwords, Store};
 
-const TRUST_FILE: Key =
+pub(crate) const TRUST_FILE: Key =
     Key::path("ssl.truststore.location", "A PEM, PKCS12 or JKS file of trusted certificates.");
 const TRUST_TEXT: Key = Key::text("ssl.truststore.certificates", "Trusted certificates, as PEM.");
 const TRUST_PASSWORD: Key = Key::secret("ssl.truststore.password", "Opens the trust store.");
-const KEY_FILE: Key = Key::path(
+pub(crate) const KEY_FILE: Key = Key::path(
     "ssl.keystore.location",
     "A PEM, PKCS12 or JKS file with the client's key and certificates.",
 );
@@ -24,8 +24,10 @@ pub const HOST_CHECK: Key = Key::choice(
     &["https"],
     "Empty turns the host name check off.",
 );
-const VERSIONS: Key =
+pub(crate) const VERSIONS: Key =
     Key::list("ssl.enabled.protocols", "Must include TLSv1.2.").or("TLSv1.2,TLSv1.3");
+pub(crate) const PROTOCOL: Key =
+    Key::choice("ssl.protocol", &["TLS", "TLSv1.2", "TLSv1.3"], "TLS 1.2 and 1.3 are offered.");
 const FORMATS: &[&str] = &["JKS", "PKCS12", "PEM"];
 
 pub const STORES: &[Key] = &[TRUST_FILE, TRUST_TEXT, KEY_FILE, KEY_TEXT, CHAIN_TEXT];
@@ -41,7 +43,7 @@ pub const KEYS: &[Key] = &[
     KEY_PASSWORD,
     HOST_CHECK,
     VERSIONS,
-    Key::choice("ssl.protocol", &["TLS", "TLSv1.2", "TLSv1.3"], "TLS 1.2 and 1.3 are offered."),
+    PROTOCOL,
     Key::choice("ssl.truststore.type", FORMATS, "The file's content decides."),
     Key::choice("ssl.keystore.type", FORMATS, "The file's content decides."),
     Key::choice("ssl.keymanager.algorithm", &["SunX509", "PKIX"], "OpenSSL presents the key."),
@@ -77,14 +79,14 @@ fn check_versions(java: &Config, problems: &mut Problems) {
     }
 }
 
-fn trusted(java: &Config, problems: &mut Problems) -> Option<String> {
+pub(crate) fn trusted(java: &Config, problems: &mut Problems) -> Option<String> {
     let passwords = Passwords { store: java.text(&TRUST_PASSWORD), key: None };
     load(java, &TRUST_FILE, &[TRUST_TEXT], problems, |bytes| {
         Store::of_trust(bytes, passwords)?.certificates_pem()
     })
 }
 
-fn identity(java: &Config, problems: &mut Problems) -> Option<(String, String)> {
+pub(crate) fn identity(java: &Config, problems: &mut Problems) -> Option<(String, String)> {
     let passwords = Passwords { store: java.text(&STORE_PASSWORD), key: java.text(&KEY_PASSWORD) };
     load(java, &KEY_FILE, &[KEY_TEXT, CHAIN_TEXT], problems, |bytes| {
         Store::of_identity(bytes, passwords)?.identity_pem()

@@ -5,14 +5,13 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use offtake_core::config::{Config, Problems};
-use offtake_core::{
-    Error, Result, SchemaDefinition, SchemaFormat, SchemaService, blocking, causes, lock,
-};
+use offtake_core::{Error, Result, SchemaDefinition, SchemaFormat, SchemaService, blocking, lock};
+use offtake_java::https;
 use reqwest::Client;
 use reqwest::header::CONTENT_TYPE;
 use serde_json::{Value, json};
 
-use crate::settings::{Endpoint, Lookup, Settings, Stores};
+use crate::settings::{Endpoint, Lookup, Settings};
 use crate::{read_json, unreachable};
 
 const MAX_REFERENCES: usize = 1000;
@@ -146,6 +145,9 @@ impl Registry {
         if let Some((user, password)) = &endpoint.login {
             request = request.basic_auth(user, Some(password.expose()));
         }
+        if let Some(tokens) = &self.settings.tokens {
+            request = request.bearer_auth(tokens.token().await?.value.expose());
+        }
         let response = request.send().await.map_err(unreachable)?;
         let status = response.status();
         let reply = read_json(response).await?;
@@ -154,6 +156,11 @@ impl Registry {
         let advice = match (status.as_u16(), call.if_absent) {
             (200..300, _) if reply.is_object() => return Ok(reply),
             (408 | 429 | 500.., _) => return Err(Error::transient(&said)),
+            (401 | 403, _) if self.settings.tokens.is_some() => {
+                return denied(
+                    "it refuses the issuer's token; check bearer.auth.*, and the client's rights",
+                );
+            }
             (401 | 403, _) => {
                 return denied("check basic.auth.user.info or bearer.auth.token, and its rights");
             }
@@ -181,24 +188,16 @@ impl Registry {
 }
 
 fn new_client(settings: &Settings) -> Result<Client> {
-    let mut fault = None;
-    let stores =
-        Stores::read(&settings.config, &mut |key, cause| fault = Some(format!("{key}: {cause}")));
-    if let Some(fault) = fault {
-        return Err(Error::denied(fault));
-    }
-    let mut builder = Client::builder()
-        .timeout(settings.timeout)
-        .redirect(reqwest::redirect::Policy::none())
-        .default_headers(settings.headers.clone());
     let uses_tls = settings.endpoints.iter().any(|endpoint| endpoint.url.scheme() == "https");
-    if stores.roots.is_some() || !uses_tls {
-        builder = builder.tls_certs_only(stores.roots.unwrap_or_default());
-    }
-    if let Some(identity) = stores.identity {
-        builder = builder.identity(identity);
-    }
-    builder.build().map_err(|error| Error::fatal(causes(&error)))
+    https::client(&settings.tls, uses_tls, |mut builder| {
+        if let Some(proxy) = &settings.proxy {
+            builder = builder.proxy(proxy.clone());
+        }
+        if let Some(timeout) = settings.connect_timeout {
+            builder = builder.connect_timeout(timeout);
+        }
+        builder.timeout(settings.timeout).default_headers(settings.headers.clone())
+    })
 }
 
 #[async_trait]

@@ -2,6 +2,8 @@
 
 mod confluent;
 mod glue;
+pub mod inheritance;
+mod login;
 mod settings;
 
 use std::time::Duration;

@@ -14,12 +14,13 @@ pub fn check(config: &Config, keys: &[&Key], worker: &Config, problems: &mut Pro
         .into_iter()
         .filter_map(|folder| resolve(Path::new(folder)))
         .collect();
-    let is_allowed = |path: &String| {
-        resolve(Path::new(path))
-            .is_some_and(|path| allowed.iter().any(|folder| path.starts_with(folder)))
+    let is_allowed = |path: &Path| {
+        resolve(path).is_some_and(|path| allowed.iter().any(|folder| path.starts_with(folder)))
     };
     for (name, value) in config.values().keys().filter_map(|name| Some((name, config.get(name)?))) {
-        if !files_named(name, value, keys).iter().all(is_allowed) {
+        let mut files = offtake_oauth::files_named(name, value);
+        files.extend(files_named(name, value, keys).into_iter().map(PathBuf::from));
+        if !files.iter().all(|file| is_allowed(file)) {
             problems.error(name, format!("names a file outside the folders that the worker's {} lists; add its folder there", ALLOWED_PATHS.name));
         }
     }

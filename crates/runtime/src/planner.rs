@@ -106,6 +106,7 @@ impl Planner {
         cloud::name_auth_mode(&mut config);
         config.remember_secrets(&self.plugins.connector_keys().collect::<Vec<_>>());
         config.keep_secrets_of(worker);
+        offtake_registry::inheritance::of_connector(&mut config, worker);
         let config = &config;
         let source = self.choose_source(config, problems);
         let destination = self.choose_destination(config, problems);

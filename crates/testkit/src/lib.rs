@@ -12,6 +12,7 @@ pub mod kinesis;
 pub mod kinesis_fake;
 pub mod kinesis_proxy;
 pub mod kinesis_shards;
+pub mod oidc;
 pub mod orders;
 pub mod process;
 pub mod pubsub;

@@ -24,6 +24,7 @@ type Connections = Arc<Mutex<Vec<Connection>>>;
 
 struct Connection {
     protocol: String,
+    version: String,
     silence: CancellationToken,
     is_open: bool,
 }
@@ -74,6 +75,11 @@ impl TlsFront {
         self.connections.lock().unwrap().iter().map(|one| one.protocol.clone()).collect()
     }
 
+    /// The version of TLS on each connection, such as `TLSv1_3`.
+    pub fn versions(&self) -> Vec<String> {
+        self.connections.lock().unwrap().iter().map(|one| one.version.clone()).collect()
+    }
+
     /// Has the connections that are open swallow everything from now on, as after a NAT has
     /// forgotten them. New ones work.
     pub fn silence(&self) {
@@ -96,10 +102,16 @@ async fn relay(
     client.set_nodelay(true)?;
     let mut client = acceptor.accept(client).await?;
     let protocol = String::from_utf8_lossy(client.get_ref().1.alpn_protocol().unwrap_or_default());
+    let version = format!("{:?}", client.get_ref().1.protocol_version().unwrap());
     let silence = CancellationToken::new();
     let number = {
         let mut all = all.lock().unwrap();
-        all.push(Connection { protocol: protocol.into(), silence: silence.clone(), is_open: true });
+        all.push(Connection {
+            protocol: protocol.into(),
+            version,
+            silence: silence.clone(),
+            is_open: true,
+        });
         all.len() - 1
     };
     if let Ok(server) = &mut server {

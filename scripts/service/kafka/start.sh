@@ -1,4 +1,5 @@
-# Apache Kafka, one KRaft node. Further listeners take TLS with client certificates, and SASL over TLS.
+# Apache Kafka, one KRaft node. Further listeners take TLS with client certificates, SASL over TLS,
+# OIDC tokens and Google's tokens.
 # shellcheck shell=bash disable=SC2154
 need java default-jdk-headless
 
@@ -10,15 +11,20 @@ cached kafka install "$here/pom.xml"
 jars="$tool/*"
 compile() {
   need javac default-jdk-headless
-  javac -proc:none -d "$1" -cp "$jars" "$here/MskIamFake.java"
+  javac -proc:none -d "$1" -cp "$jars" "$here"/*Fake.java
 }
-cached kafka-fakes compile "$here/pom.xml" "$here/MskIamFake.java"
+cached kafka-fakes compile "$here/pom.xml" "$here"/*Fake.java
 
 certificates
 cat "$certs/server.key" "$certs/server.pem" >"$dir/keystore.pem"
+# Tests sign OIDC tokens with this key, and the broker finds its public half in a JWKS.
+[ -s "$dir/issuer.key" ] || openssl genpkey -algorithm RSA -out "$dir/issuer.key" 2>/dev/null
+modulus=$(openssl rsa -in "$dir/issuer.key" -noout -modulus | cut -d= -f2 | basenc --base16 -d | basenc --base64url -w0 | tr -d =)
+printf '{"keys": [{"kty": "RSA", "kid": "test", "e": "AQAB", "n": "%s"}]}' "$modulus" >"$dir/jwks.json"
 listeners=PLAINTEXT://127.0.0.1:$(port plain),SSL://127.0.0.1:$(port ssl),SASL_SSL://127.0.0.1:$(port sasl)
+listeners+=,OIDC://127.0.0.1:$(port oidc),GOOGLE://127.0.0.1:$(port google)
 advertised=$listeners
-protocols=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL
+protocols=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL,OIDC:SASL_PLAINTEXT,GOOGLE:SASL_PLAINTEXT
 # Each name in $OFFTAKE_KAFKA_RELAYED gets a listener that tells clients to come through a relay, which
 # the caller runs. It is announced as the relay's address and then the listener's.
 for name in ${OFFTAKE_KAFKA_RELAYED:-}; do
@@ -42,6 +48,18 @@ listener.name.sasl_ssl.oauthbearer.sasl.server.callback.handler.class=MskIamFake
 listener.name.sasl_ssl.plain.sasl.jaas.config=$security.plain.PlainLoginModule required user_alice="plain \\\\"secret\\\\"; x";
 listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config=$security.scram.ScramLoginModule required;
 listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config=$security.scram.ScramLoginModule required;
+listener.name.oidc.sasl.enabled.mechanisms=OAUTHBEARER
+listener.name.oidc.oauthbearer.sasl.jaas.config=$security.oauthbearer.OAuthBearerLoginModule required;
+listener.name.oidc.oauthbearer.sasl.server.callback.handler.class=$security.oauthbearer.OAuthBearerValidatorCallbackHandler
+# With any limit, a session also ends when its token does.
+listener.name.oidc.oauthbearer.connections.max.reauth.ms=3600000
+sasl.oauthbearer.jwks.endpoint.url=file:$dir/jwks.json
+sasl.oauthbearer.expected.issuer=test
+sasl.oauthbearer.expected.audience=kafka
+sasl.oauthbearer.clock.skew.seconds=0
+listener.name.google.sasl.enabled.mechanisms=OAUTHBEARER
+listener.name.google.oauthbearer.sasl.jaas.config=$security.oauthbearer.OAuthBearerLoginModule required;
+listener.name.google.oauthbearer.sasl.server.callback.handler.class=GoogleFake
 ssl.keystore.type=PEM
 ssl.keystore.location=$dir/keystore.pem
 ssl.truststore.type=PEM
@@ -66,8 +84,11 @@ java=(java ${OFFTAKE_KAFKA_JVM:--Xmx768m -XX:+UseSerialGC -XX:TieredStopAtLevel=
 "${java[@]}" kafka.tools.StorageTool format --ignore-formatted -t b2ZmdGFrZS10ZXN0LWlkMQ -c "$dir/server.properties" \
   --add-scram 'SCRAM-SHA-256=[name=alice,password=secret-256]' \
   --add-scram 'SCRAM-SHA-512=[name=alice,password=secret-512]' >>"$dir/log" 2>&1
-launch "${java[@]}" kafka.Kafka "$dir/server.properties"
+launch "${java[@]}" "-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls=file:$dir/jwks.json" kafka.Kafka "$dir/server.properties"
 await listens "$(port plain)"
 announce KAFKA "127.0.0.1:$(port plain)"
 announce KAFKA_SSL "127.0.0.1:$(port ssl)"
 announce KAFKA_SASL "127.0.0.1:$(port sasl)"
+announce KAFKA_OIDC "127.0.0.1:$(port oidc)"
+announce KAFKA_OIDC_KEY "$dir/issuer.key"
+announce KAFKA_GOOGLE "127.0.0.1:$(port google)"

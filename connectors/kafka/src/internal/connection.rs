@@ -15,7 +15,8 @@ use super::keys;
 use super::on_demand::OnDemand;
 use crate::admin;
 use crate::client::ClientSettings;
-use crate::context::{Context, recent_fault_of, serve_events};
+use crate::context::{Context, keep_serving, recent_fault_of, serve_events};
+use crate::security::bearer;
 use crate::settings::Role;
 
 pub const TIMEOUT: Duration = Duration::from_secs(10);
@@ -132,10 +133,14 @@ impl Connection {
         consumer.cap("socket.timeout.ms", TIMEOUT);
         let mut metadata_client = consumer.clone();
         metadata_client.set("isolation.level", "read_uncommitted");
+        let mut metadata_client = OnDemand::new(metadata_client);
+        if bearer::is_used_by(&consumer) {
+            metadata_client = metadata_client.on_open(keep_serving);
+        }
         Arc::new(Self {
             owner,
             producer: OnDemand::new(producer),
-            metadata_client: OnDemand::new(metadata_client),
+            metadata_client,
             consumer,
             admin,
         })

@@ -13,11 +13,22 @@ pub struct OnDemand<T> {
     settings: ClientSettings,
     client: Mutex<Option<Arc<T>>>,
     pub last_fault: LastFault,
+    on_open: fn(&Arc<T>),
 }
 
 impl<T: FromClientConfigAndContext<Context> + Send + Sync + 'static> OnDemand<T> {
     pub fn new(settings: ClientSettings) -> Self {
-        Self { settings, client: Mutex::default(), last_fault: LastFault::default() }
+        Self {
+            settings,
+            client: Mutex::default(),
+            last_fault: LastFault::default(),
+            on_open: |_| {},
+        }
+    }
+
+    /// Has `on_open` called with each client that is made.
+    pub fn on_open(self, on_open: fn(&Arc<T>)) -> Self {
+        Self { on_open, ..self }
     }
 
     pub async fn get(&self) -> Result<Arc<T>> {
@@ -35,6 +46,8 @@ impl<T: FromClientConfigAndContext<Context> + Send + Sync + 'static> OnDemand<T>
             return Ok(client.clone());
         }
         let opened = self.settings.open(Context::reporting_to(self.last_fault.clone())).await?;
-        Ok(client.insert(Arc::new(opened)).clone())
+        let opened = client.insert(Arc::new(opened));
+        (self.on_open)(opened);
+        Ok(opened.clone())
     }
 }

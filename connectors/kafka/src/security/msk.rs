@@ -1,6 +1,5 @@
 //! Amazon MSK's IAM access control: a presigned URL, sent as an OAUTHBEARER token.
 
-use std::collections::BTreeMap;
 use std::error::Error;
 use std::time::{Duration, SystemTime};
 
@@ -12,30 +11,14 @@ use aws_sigv4::http_request::{
 use aws_sigv4::sign::v4::SigningParams;
 use base64::Engine;
 use offtake_aws::{Http, Login, Network, Role, ServiceClock, credentials_error};
-use rdkafka::client::OAuthToken;
+use offtake_core::config::Secret;
+use offtake_oauth::{Options, Token};
 use url::Url;
 
+use super::bearer::{self, CLOUD_TIMEOUT};
 use crate::client::ClientSettings;
 
-/// Put this in an `impl ClientContext`, and its producers and consumers can log in to MSK.
-macro_rules! msk_iam_tokens {
-    () => {
-        const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
-
-        fn generate_oauth_token(
-            &self,
-            login: Option<&str>,
-        ) -> std::result::Result<rdkafka::client::OAuthToken, Box<dyn std::error::Error>> {
-            $crate::security::msk::token(login)
-        }
-    };
-}
-pub(crate) use msk_iam_tokens;
-
-/// librdkafka hands this property back with each request for a token, so contexts need no state.
-pub const LOGIN_PROPERTY: &str = "sasl.oauthbearer.config";
 const LIFETIME: Duration = Duration::from_secs(900);
-const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// MSK refuses a connection's next token if that is from a session of another name.
 const DEFAULT_SESSION_NAME: &str = "offtake";
@@ -53,7 +36,6 @@ const OF_ROLE: &[&str] = &[SESSION_NAME, EXTERNAL_ID, ACCESS_KEY, SECRET_KEY, SE
 const TUNING: &[&str] = &["awsDebugCreds", "awsMaxRetries", "awsMaxBackOffTimeMs"];
 const CLUSTER_REGION: &str = "region";
 
-type Options = BTreeMap<String, String>;
 type Failure = Box<dyn Error + Send + Sync>;
 
 pub(super) fn configure(mut options: Options, settings: &mut ClientSettings) -> Result<(), String> {
@@ -70,8 +52,7 @@ pub(super) fn configure(mut options: Options, settings: &mut ClientSettings) -> 
     }
     let region = settings.get("bootstrap.servers").and_then(region_of);
     options.extend(region.map(|region| (CLUSTER_REGION.to_owned(), region.to_owned())));
-    settings.set("sasl.mechanism", "OAUTHBEARER");
-    settings.set(LOGIN_PROPERTY, serde_json::Value::from_iter(options));
+    bearer::Login::MskIam(options).apply(settings);
     Ok(())
 }
 
@@ -88,15 +69,11 @@ fn region_of(servers: &str) -> Option<&str> {
     hosts.find_map(|host| host.split_once(".amazonaws.com")?.0.rsplit('.').take(2).find(is_region))
 }
 
-pub fn token(login: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {
-    let options: Options = serde_json::from_str(login.unwrap_or_default())?;
-    // The caller may be inside a runtime, which must not block on another.
-    let signing = std::thread::spawn(move || {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        runtime.block_on(async { tokio::time::timeout(TIMEOUT, fresh_token(&options)).await })?
-    });
-    let outcome = signing.join().map_err(|_| "signing for MSK IAM failed")?;
-    Ok(outcome.map_err(|error| format!("MSK IAM: {}", offtake_core::causes(&*error)))?)
+pub(super) async fn token(options: &Options) -> offtake_core::Result<Token> {
+    let outcome = tokio::time::timeout(CLOUD_TIMEOUT, fresh_token(options)).await;
+    outcome.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(|error| {
+        offtake_core::Error::denied(format!("MSK IAM: {}", offtake_core::causes(&*error)))
+    })
 }
 
 fn login(options: &Options) -> Login {
@@ -119,9 +96,9 @@ fn login(options: &Options) -> Login {
     }
 }
 
-async fn fresh_token(options: &Options) -> Result<OAuthToken, Failure> {
+async fn fresh_token(options: &Options) -> Result<Token, Failure> {
     let http = Http::new(Network::new(None)?, ServiceClock::default());
-    let aws = login(options).load(&http, TIMEOUT).await;
+    let aws = login(options).load(&http, CLOUD_TIMEOUT).await;
     let region = aws.region().ok_or("the brokers' names hold no region; set AWS_REGION")?;
     let provider = aws.credentials_provider().ok_or("no credentials")?;
     let credentials = provider.provide_credentials().await.map_err(|e| credentials_error(&e))?;
@@ -129,7 +106,7 @@ async fn fresh_token(options: &Options) -> Result<OAuthToken, Failure> {
     presign(credentials, region.as_ref(), http.clock().time())
 }
 
-fn presign(credentials: Credentials, region: &str, now: SystemTime) -> Result<OAuthToken, Failure> {
+fn presign(credentials: Credentials, region: &str, now: SystemTime) -> Result<Token, Failure> {
     let left =
         credentials.expiry().map_or(LIFETIME, |end| end.duration_since(now).unwrap_or_default());
     let mut settings = SigningSettings::default();
@@ -147,12 +124,8 @@ fn presign(credentials: Credentials, region: &str, now: SystemTime) -> Result<OA
     url.query_pairs_mut()
         .extend_pairs(signed.output().params())
         .append_pair("User-Agent", "offtake");
-    Ok(OAuthToken {
-        token: base64::prelude::BASE64_URL_SAFE_NO_PAD.encode(url.as_str()),
-        principal_name: "offtake".into(),
-        // librdkafka renews it by the local clock.
-        lifetime_ms: offtake_core::now_millis() + left.min(LIFETIME).as_millis() as i64,
-    })
+    let value = Secret::new(base64::prelude::BASE64_URL_SAFE_NO_PAD.encode(url.as_str()));
+    Ok(Token { value, lifetime: left.min(LIFETIME) })
 }
 
 #[cfg(test)]

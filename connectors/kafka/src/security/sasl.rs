@@ -1,28 +1,36 @@
 //! The `sasl.*` settings.
 
 use offtake_core::config::{Config, Key, Problems};
-use offtake_java::jaas::{self, Login};
+use offtake_java::jaas;
+use offtake_oauth::kafka::JAAS;
+use offtake_oauth::{Options, kafka, strimzi};
 
+use super::bearer::Login;
 use super::msk;
 use crate::client::ClientSettings;
 
 const MECHANISM: Key = Key::choice(
     "sasl.mechanism",
     &["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "AWS_MSK_IAM", "OAUTHBEARER"],
-    "OAUTHBEARER serves only MSK IAM.",
+    "OAUTHBEARER needs a login handler.",
 );
-const JAAS: Key = Key::secret("sasl.jaas.config", "The login module and its options.");
 const CLIENT_HANDLER: Key = Key::choice(
     "sasl.client.callback.handler.class",
-    &["software.amazon.msk.auth.iam.IAMClientCallbackHandler", IAM_BEARER_HANDLER],
+    &["software.amazon.msk.auth.iam.IAMClientCallbackHandler", MSK_HANDLER],
     "Only MSK's handlers are built in.",
 );
 const LOGIN_HANDLER: Key = Key::choice(
     "sasl.login.callback.handler.class",
-    &[IAM_BEARER_HANDLER],
-    "Only MSK's handler is built in.",
+    &[KAFKA_HANDLER, KAFKA_3_HANDLER, STRIMZI_HANDLER, GOOGLE_HANDLER, MSK_HANDLER],
+    "Says where OAUTHBEARER gets its tokens.",
 );
-const IAM_BEARER_HANDLER: &str = "software.amazon.msk.auth.iam.IAMOAuthBearerLoginCallbackHandler";
+const KAFKA_HANDLER: &str =
+    "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginCallbackHandler";
+const KAFKA_3_HANDLER: &str =
+    "org.apache.kafka.common.security.oauthbearer.secured.OAuthBearerLoginCallbackHandler";
+const STRIMZI_HANDLER: &str = "io.strimzi.kafka.oauth.client.JaasClientOauthLoginCallbackHandler";
+const GOOGLE_HANDLER: &str = "com.google.cloud.hosted.kafka.auth.GcpLoginCallbackHandler";
+const MSK_HANDLER: &str = "software.amazon.msk.auth.iam.IAMOAuthBearerLoginCallbackHandler";
 
 pub const LOGIN: &[Key] = &[JAAS, MECHANISM];
 
@@ -34,11 +42,8 @@ pub const KEYS: &[Key] = &[
     Key::family("sasl.login.re", "librdkafka times its own logins.")
         .also(&["sasl.login.connect."])
         .no_effect(),
-    Key::family(
-        "sasl.",
-        "SASL takes PLAIN, SCRAM and MSK IAM; Kerberos and OAuth are not built in.",
-    )
-    .refused(),
+    Key::family("sasl.", "SASL takes PLAIN, SCRAM, OAUTHBEARER and MSK IAM, but not Kerberos.")
+        .refused(),
 ];
 
 pub fn translate(java: &Config, settings: &mut ClientSettings, problems: &mut Problems) {
@@ -52,7 +57,9 @@ pub fn translate(java: &Config, settings: &mut ClientSettings, problems: &mut Pr
         "AWS_MSK_IAM" => "IAMLoginModule",
         "OAUTHBEARER" if java.is_set(&LOGIN_HANDLER) => "OAuthBearerLoginModule",
         "OAUTHBEARER" => {
-            let message = format!("must be {IAM_BEARER_HANDLER}; OAUTHBEARER serves only MSK IAM");
+            let message = format!(
+                "is required for OAUTHBEARER, since Java's unsigned tokens are not built in; for OIDC it is {KAFKA_HANDLER}"
+            );
             return problems.error(LOGIN_HANDLER.name, message);
         }
         _ => "ScramLoginModule",
@@ -62,26 +69,56 @@ pub fn translate(java: &Config, settings: &mut ClientSettings, problems: &mut Pr
     };
     let outcome = jaas::parse(text).map_err(str::to_owned).and_then(|login| match mechanism {
         _ if login.module != module => Err(format!("must name {module} for {mechanism}")),
-        "AWS_MSK_IAM" | "OAUTHBEARER" => msk::configure(login.options, settings),
-        _ => with_password(mechanism, login, settings),
+        "AWS_MSK_IAM" => msk::configure(login.options, settings),
+        "OAUTHBEARER" => with_tokens(java, login.options, settings, problems),
+        _ => with_password(mechanism, login.options, settings),
     });
     if let Err(cause) = outcome {
         problems.error(JAAS.name, cause);
     }
 }
 
+fn with_tokens(
+    java: &Config,
+    options: Options,
+    settings: &mut ClientSettings,
+    problems: &mut Problems,
+) -> Result<(), String> {
+    let (login, extension) = match java.choice(&LOGIN_HANDLER) {
+        // The check of the keys reports a handler that is not known.
+        "" => return Ok(()),
+        MSK_HANDLER => return msk::configure(options, settings),
+        GOOGLE_HANDLER if options.is_empty() => (Some(Login::Google), kafka::EXTENSION),
+        GOOGLE_HANDLER => {
+            return Err("may have no options, since Google's handler takes the Application Default Credentials".into());
+        }
+        STRIMZI_HANDLER => (strimzi::read(&options, problems).map(Login::Oidc), strimzi::EXTENSION),
+        _ => (kafka::read(java, &options, problems).map(Login::Oidc), kafka::EXTENSION),
+    };
+    // The rdkafka crate gives librdkafka a token and nothing beside it.
+    if options.keys().any(|name| name.starts_with(extension)) {
+        return Err(format!(
+            "has {extension}* options, and SASL extensions cannot be sent; for Confluent Cloud, which needs them, use an API key with sasl.mechanism=PLAIN"
+        ));
+    }
+    if let Some(login) = login {
+        login.apply(settings);
+    }
+    Ok(())
+}
+
 fn with_password(
     mechanism: &str,
-    mut login: Login,
+    mut options: Options,
     settings: &mut ClientSettings,
 ) -> Result<(), String> {
     settings.set("sasl.mechanism", mechanism);
     for (option, property) in [("username", "sasl.username"), ("password", "sasl.password")] {
-        settings.set(property, login.options.remove(option).ok_or(format!("lacks {option}"))?);
+        settings.set(property, options.remove(option).ok_or(format!("lacks {option}"))?);
     }
     // It is Kerberos's, and Java ignores it here too.
-    login.options.remove("serviceName");
-    match login.options.is_empty() {
+    options.remove("serviceName");
+    match options.is_empty() {
         true => Ok(()),
         false => Err("may have only the options username and password".into()),
     }

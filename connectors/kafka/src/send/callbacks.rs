@@ -11,7 +11,7 @@ use rdkafka::producer::{DeliveryResult, ProducerContext};
 
 use super::producer::Flight;
 use crate::fault;
-use crate::security::msk::msk_iam_tokens;
+use crate::security::bearer::bearer_tokens;
 
 const SUBJECT: &str = "kafka";
 /// How long a producer that has been turned away still has to get an answer, once it needs one.
@@ -65,7 +65,7 @@ impl Callbacks {
 }
 
 impl ClientContext for Callbacks {
-    msk_iam_tokens!();
+    bearer_tokens!();
 
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
         // A broker's thread that got no pipe would, for good, notice messages only once a second.

@@ -13,7 +13,7 @@ use super::callbacks::Callbacks;
 use crate::fault::shortage;
 
 const POLL: Duration = Duration::from_millis(100);
-/// An idle producer still has to be given a new MSK IAM token before the old one expires.
+/// An idle producer still has to be given a new OAUTHBEARER token before the old one expires.
 const IDLE_POLL: Duration = Duration::from_secs(5);
 
 /// Dropping the last clone never blocks: the thread closes the producer.

@@ -2,7 +2,7 @@
 
 use offtake_testkit::kafka::Topic;
 use offtake_testkit::kinesis::Stream;
-use offtake_testkit::process::{NOWHERE, Sandbox};
+use offtake_testkit::process::Sandbox;
 use offtake_testkit::{orders, serve, services};
 use serde_json::json;
 
@@ -142,7 +142,10 @@ async fn sasl_logs_in_with_scram_and_plain() {
         (scram(512, "hunter2").replace(';', ""), "with the semicolon"),
         (scram(512, "hunter2").replace("SCRAM-SHA-512", "PLAIN"), "must name PlainLoginModule"),
         (scram(512, "hunter2").replace("SCRAM-SHA-512", "GSSAPI"), "sasl.mechanism: found"),
-        (scram(512, "hunter2").replace("SCRAM-SHA-512", "OAUTHBEARER"), "serves only MSK IAM"),
+        (
+            scram(512, "hunter2").replace("SCRAM-SHA-512", "OAUTHBEARER"),
+            "is required for OAUTHBEARER",
+        ),
         (scram(512, "hunter2").replace("security.protocol=SASL_SSL", ""), "would be ignored"),
         (over_sasl("sasl.kerberos.service.name=kafka"), "is not supported"),
     ] {
@@ -185,9 +188,4 @@ async fn msk_iam_tokens_pass_a_fake_that_checks_their_signature() {
     sandbox.catch_up(TO_KAFKA).await.success();
     let listed = sandbox.run(&["dead-letters", "list", "--json", "w.properties", "c.json"]).await;
     assert_eq!(listed.success().documents().len(), 1);
-
-    let creating = json!({"topic.creation.default.partitions": 1, "kafka.topic": "t"});
-    let nowhere = Stream::existing(&format!("http://{NOWHERE}"), "s");
-    trial.sandbox.write_json("c.json", &nowhere.connector(creating));
-    trial.is_refused(&over_sasl(&format!("{IAM};")), "is not supported over MSK IAM").await;
 }

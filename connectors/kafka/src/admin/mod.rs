@@ -1,5 +1,8 @@
 //! Questions about topics.
 
+mod broker;
+mod with_token;
+
 use std::time::Duration;
 
 use offtake_core::{Error, Result};
@@ -9,20 +12,12 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 
 use crate::client::ClientSettings;
 use crate::context::{Context, recent_fault_of};
-use crate::security::msk;
+use crate::security::bearer;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 const CREATION_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// The crate's admin client never serves a request for a token, so it cannot log in to MSK.
-pub fn is_available(settings: &ClientSettings) -> bool {
-    settings.get(msk::LOGIN_PROPERTY).is_none()
-}
-
 async fn connect(settings: &ClientSettings) -> Result<AdminClient<Context>> {
-    if !is_available(settings) {
-        return Err(Error::fatal("topics cannot be managed over MSK IAM; create them beforehand"));
-    }
     let mut settings = settings.clone();
     settings.set("allow.auto.create.topics", false);
     settings.open(Context::default()).await
@@ -40,6 +35,9 @@ fn lasting_fault(settings: &ClientSettings) -> Option<Error> {
 
 /// One of the topic's configs, if the topic exists and we may ask.
 pub async fn topic_setting(settings: &ClientSettings, topic: &str, name: &str) -> Option<String> {
+    if bearer::is_used_by(settings) {
+        return with_token::topic_setting(settings, topic, name).await;
+    }
     let admin = connect(settings).await.ok()?;
     let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
     let described = admin.describe_configs(&[ResourceSpecifier::Topic(topic)], &options).await;
@@ -55,6 +53,9 @@ pub async fn create_topic(
     topic: &NewTopic<'_>,
     keys: &'static str,
 ) -> Result<()> {
+    if bearer::is_used_by(settings) {
+        return with_token::create_topic(settings, topic, keys).await;
+    }
     let admin = connect(settings).await?;
     let options = AdminOptions::new()
         .request_timeout(Some(CREATION_TIMEOUT))
@@ -69,23 +70,9 @@ pub async fn create_topic(
             return Ok(());
         };
         let cause = format!("cannot create topic {name}: {code}");
-        let refusal = match code {
-            Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed => Error::denied(
-                format!("{cause}; grant this client Create on it, or create it beforehand"),
-            ),
-            Code::InvalidReplicationFactor
-            | Code::InvalidPartitions
-            | Code::InvalidConfig
-            | Code::InvalidRequest
-            | Code::PolicyViolation => {
-                Error::fatal(format!("{cause}; correct the {keys} settings"))
-            }
-            Code::InvalidTopic => Error::fatal(format!("{cause}; correct its name")),
-            _ => {
-                let unanswered =
-                    Error::transient(format!("{cause}; check the brokers and admin.*"));
-                return Err(lasting_fault(&settings).unwrap_or(unanswered));
-            }
+        let Some(refusal) = refusal(&name, code, keys) else {
+            let unanswered = Error::transient(format!("{cause}; check the brokers and admin.*"));
+            return Err(lasting_fault(&settings).unwrap_or(unanswered));
         };
         match admin.inner().fetch_metadata(Some(&name), CREATION_TIMEOUT) {
             Ok(found) if found.topics().iter().any(|topic| topic.error().is_none()) => Ok(()),
@@ -94,4 +81,21 @@ pub async fn create_topic(
         }
     })
     .await
+}
+
+/// `None` if asking again may help.
+fn refusal(topic: &str, code: Code, keys: &str) -> Option<Error> {
+    let cause = format!("cannot create topic {topic}: {code}");
+    Some(match code {
+        Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed => Error::denied(
+            format!("{cause}; grant this client Create on it, or create it beforehand"),
+        ),
+        Code::InvalidReplicationFactor
+        | Code::InvalidPartitions
+        | Code::InvalidConfig
+        | Code::InvalidRequest
+        | Code::PolicyViolation => Error::fatal(format!("{cause}; correct the {keys} settings")),
+        Code::InvalidTopic => Error::fatal(format!("{cause}; correct its name")),
+        _ => return None,
+    })
 }
