@@ -16,7 +16,6 @@ use url::{Url, form_urlencoded};
 use crate::{Credential, Token};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-const CIPHER_SUITES: &str = "ssl.cipher.suites";
 
 /// A token endpoint, and what to ask of it. It holds secrets, so it has no `Debug`.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,10 +56,7 @@ impl Endpoint {
 
     /// Takes the `ssl.*` settings among `options`, and reports what is wrong with them.
     pub(crate) fn secure(&mut self, options: &Config, problems: &mut Problems) {
-        let mut tls = options.with_prefixes(&["ssl."]);
-        if tls.remove(CIPHER_SUITES).is_some() {
-            problems.warn(CIPHER_SUITES, "has no effect: only modern suites are offered");
-        }
+        let tls = options.with_prefixes(&["ssl."]);
         config::check(&tls, &ssl::KEYS.iter().collect::<Vec<_>>(), problems);
         https::check(&tls, problems);
         self.tls = tls.values().clone();

@@ -80,6 +80,7 @@ pub const KEYS: &[Key] = &[
         &["https"],
         "Empty skips the name check."
     ),
+    key!(list, "ssl.cipher.suites", "HTTPS uses only ECDHE, with AES-GCM or ChaCha20.").no_effect(),
     key!(text, "bearer.auth.scope.claim.name", "It is the registry that reads a token.")
         .no_effect(),
     key!(text, "bearer.auth.sub.claim.name", "It is the registry that reads a token.").no_effect(),

@@ -123,7 +123,7 @@ async fn open(
     Ok(Either::Right(stream))
 }
 
-/// From the properties that `security::tls` gives librdkafka.
+/// From the same properties as librdkafka's.
 fn tls(host: &str, settings: &ClientSettings) -> Result<Ssl, ErrorStack> {
     let mut connector = SslConnector::builder(SslMethod::tls_client())?;
     let roots = match settings.get("ssl.ca.pem") {
@@ -149,6 +149,9 @@ fn tls(host: &str, settings: &ClientSettings) -> Result<Ssl, ErrorStack> {
         }
         let key = PKey::private_key_from_pem(key.as_bytes())?;
         connector.set_private_key(&key)?;
+    }
+    if let Some(suites) = settings.get("ssl.cipher.suites") {
+        connector.set_cipher_list(suites)?;
     }
     let checks_host = settings.get("ssl.endpoint.identification.algorithm") != Some("none");
     connector.build().configure()?.verify_hostname(checks_host).into_ssl(host)

@@ -84,7 +84,8 @@ async fn a_topic_that_cannot_be_created_fails_its_task() {
     let stranger = TlsFront::start(NOWHERE, "h2").await;
     let by_address = stranger.address.replace("localhost", "127.0.0.1");
     let cases = [
-        (json!({"topic.creation.default.replication.factor": 3}), "correct the topic.creation.*"),
+        // With no trust store, the system's roots let the request reach the broker.
+        (json!({"topic.creation.default.replication.factor": 3, "admin.override.ssl.truststore.location": ""}), "correct the topic.creation.*"),
         (
             json!({"admin.override.sasl.jaas.config": format!("{IAM} awsProfileName=wrong;")}),
             "access_denied",
@@ -104,6 +105,7 @@ async fn a_topic_that_cannot_be_created_fails_its_task() {
         let topic = Topic { servers, name: unique("topic"), partitions: 3 };
         let worker = login("producer.") + &login("admin.");
         let sandbox = signed_in(with_kafka(creating(&stream, settings), &topic, &worker));
+        let sandbox = sandbox.env("SSL_CERT_FILE", services::address("certs") + "/ca.pem");
         sandbox.write("other.pem", &stranger.certificate);
         sandbox.catch_up(TO_KAFKA).await.failure(1, &[cause]);
     }))

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use futures::future::join_all;
 use offtake_testkit::cluster::Cluster;
+use offtake_testkit::http_proxy::HttpProxy;
 use offtake_testkit::kafka::Topic;
 use offtake_testkit::kinesis::Stream;
 use offtake_testkit::oidc::{CLIENT, Issuer, SECRET};
@@ -161,7 +162,9 @@ async fn each_way_to_write_a_login_gets_its_token() {
             .replace("TLS_URL", &format!("{}/token", front.url()))
             .replace("FOLDER", sandbox.path("").to_str().unwrap());
         sandbox.write("w.properties", worker);
-        sandbox.catch_up(TO_KAFKA).await.success();
+        let proxy = HttpProxy::start().await;
+        sandbox.env("HTTPS_PROXY", &proxy.url).catch_up(TO_KAFKA).await.success();
+        assert_eq!(proxy.targets().contains(&front.address), login.contains("TLS_URL"));
         assert_eq!(topic.order_ids().await, [0], "{login}");
         assert_eq!(json!(issuer.contents().requests.first()), expected, "{login}");
     }))
