@@ -85,7 +85,10 @@ async fn a_topic_that_cannot_be_created_fails_its_task() {
     let by_address = stranger.address.replace("localhost", "127.0.0.1");
     let cases = [
         // With no trust store, the system's roots let the request reach the broker.
-        (json!({"topic.creation.default.replication.factor": 3, "admin.override.ssl.truststore.location": ""}), "correct the topic.creation.*"),
+        (
+            json!({"topic.creation.default.replication.factor": 3, "admin.override.ssl.truststore.location": ""}),
+            "correct the topic.creation.*",
+        ),
         (
             json!({"admin.override.sasl.jaas.config": format!("{IAM} awsProfileName=wrong;")}),
             "access_denied",
