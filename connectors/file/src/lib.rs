@@ -1,4 +1,5 @@
 //! The `file` and `stdout` destinations: JSON lines, CSV, an Avro container, or Parquet files.
+//! And the source that reads lines from a file or from stdin.
 
 mod container;
 mod csv;
@@ -9,6 +10,7 @@ mod output;
 mod parts;
 mod pending;
 mod settings;
+mod source;
 
 use std::sync::Arc;
 
@@ -21,6 +23,7 @@ use offtake_core::{
 use crate::folder_sink::FolderSink;
 use crate::output::{Output, OutputTarget};
 use crate::settings::FolderSettings;
+pub use crate::source::FILE_STREAM;
 
 pub const FILE: DestinationPlugin = DestinationPlugin {
     name: "file",

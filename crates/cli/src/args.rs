@@ -56,8 +56,11 @@ pub enum Command {
     /// Report every problem of every file, without using the network
     #[command(after_help = "Example:\n  offtake validate worker.properties connectors/*.json")]
     Validate {
-        #[arg(required = true, value_name = "FILE")]
+        #[arg(required_unless_present = "env", value_name = "FILE")]
         files: Vec<PathBuf>,
+        /// Check the worker's settings in the CONNECT_* variables too
+        #[arg(long)]
+        env: bool,
     },
     /// Print a connector's first records, committing and acknowledging nothing
     #[command(after_help = "Example:\n  offtake preview orders.json --limit 3")]
@@ -82,11 +85,26 @@ pub enum Command {
     },
 }
 
+impl Command {
+    /// Whether it runs a worker whose settings are the `CONNECT_*` variables.
+    pub fn reads_variables(&self) -> bool {
+        match self {
+            Self::Standalone(command) => command.env,
+            Self::Distributed(command) => command.file.is_none(),
+            _ => false,
+        }
+    }
+}
+
 #[derive(clap::Args)]
 pub struct Standalone {
     /// A worker's properties, if any, and connector files, in any order
     #[arg(value_name = "FILE")]
     pub files: Vec<PathBuf>,
+
+    /// Take the worker's settings from CONNECT_* variables, as Confluent's image does
+    #[arg(long)]
+    pub env: bool,
 
     #[command(flatten)]
     pub idle: Idle,
@@ -97,8 +115,9 @@ pub struct Standalone {
 
 #[derive(clap::Args)]
 pub struct Distributed {
+    /// Without it, the settings come from CONNECT_* variables, as in Confluent's image
     #[arg(value_name = "WORKER.properties")]
-    pub file: PathBuf,
+    pub file: Option<PathBuf>,
 
     #[command(flatten)]
     pub listen: Listen,

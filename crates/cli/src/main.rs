@@ -18,6 +18,7 @@ mod sql;
 mod status;
 mod stderr;
 mod table;
+mod variables;
 mod worker;
 
 use clap::Parser;
@@ -27,6 +28,7 @@ use offtake_core::secrets::Secrets;
 
 use crate::args::{Args, Command};
 use crate::exit::{ExitError, Outcome};
+use crate::variables::Variables;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -63,7 +65,8 @@ fn raise_descriptor_limit() {
 
 fn start_threads(args: &Args) -> std::io::Result<Loggers> {
     signals::start(args.stop_timeout)?.spawn(logging::limit::keep_reporting());
-    logging::start(args.log_format == "json", args.log_limit)
+    let level = args.command.reads_variables().then(variables::log_level).flatten();
+    logging::start(args.log_format == "json", args.log_limit, level)
 }
 
 async fn run(args: Args, loggers: Loggers) -> Outcome {
@@ -77,7 +80,9 @@ async fn run(args: Args, loggers: Loggers) -> Outcome {
         Command::Completions { shell } => {
             exit::print(args::completions(shell)).map_err(ExitError::from)
         }
-        Command::Validate { files } => load::validate(&files),
+        Command::Validate { files, env } => {
+            load::validate(&files, env.then(|| Variables::read(true)).as_ref())
+        }
         Command::Preview(command) => preview::run(command).await,
         Command::Infer(command) => infer::run(command).await,
         Command::Reference { json_schema } => {

@@ -14,9 +14,10 @@ use serde_json::json;
 
 use crate::exit::{Outcome, print, tell};
 use crate::flags::worker_client;
-use crate::load::{Loaded, load};
+use crate::load::{Loaded, load_with};
 use crate::progress::Stderr;
 use crate::table;
+use crate::variables::Variables;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -110,5 +111,10 @@ fn load_again(last_run: &LastRun) -> Outcome<Loaded> {
             last_run.working_folder.display()
         ))
     })?;
-    load(&last_run.files)
+    let variables = last_run.has_variables.then(|| Variables::read(false));
+    if variables.as_ref().is_some_and(Variables::is_empty) {
+        let cause = "the worker had its settings from CONNECT_* variables; set them here too, or use --worker";
+        return Err(Error::fatal(cause).into());
+    }
+    load_with(&last_run.files, variables.as_ref())
 }

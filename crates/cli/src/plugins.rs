@@ -7,6 +7,7 @@ pub const PLUGINS: Plugins = Plugins {
         offtake_kinesis::KINESIS,
         offtake_pubsub::PUBSUB,
         offtake_s2::S2,
+        offtake_file::FILE_STREAM,
         offtake_database::OUTBOX,
     ],
     destinations: &[

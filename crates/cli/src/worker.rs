@@ -13,24 +13,28 @@ use offtake_runtime::state::{LastRun, StandaloneCluster, StateDir};
 
 use crate::args::{Distributed, Listen, Standalone};
 use crate::exit::{ExitError, Outcome};
-use crate::load::{Loaded, load};
+use crate::load::{Checked, load_worker};
 use crate::progress;
 use crate::signals::stop_requested;
+use crate::variables::Variables;
 
 pub async fn standalone(command: Standalone, state_dir: &Path, loggers: Loggers) -> Outcome {
     let stop = stop_requested()?;
-    let Loaded { planner, connectors } = load(&command.files)?;
     let until_idle = command.idle.limit();
+    let variables = command.env.then(|| Variables::read(until_idle.is_none()));
+    let Checked { planner, connectors } = load_worker(&command.files, variables.as_ref())?;
     let state = StateDir::claim(state_dir)?;
     let api = Api::new(loggers);
     let listeners = listen(&command.listen, &planner.worker, until_idle.is_none(), &api).await?;
 
     let elsewhere = connectors.iter().any(|(config, plan)| {
-        plan.destination.own_store().is_some() || TopicStores::is_chosen(config, &planner.worker)
+        plan.as_ref().is_none_or(|plan| plan.destination.own_store().is_some())
+            || TopicStores::is_chosen(config, &planner.worker)
     });
     LastRun::record(
         state_dir,
         &command.files,
+        variables.is_some_and(|variables| !variables.is_empty()),
         elsewhere || TopicStores::is_chosen(&Config::default(), &planner.worker),
     )?;
     let files: Vec<_> = connectors.into_iter().map(|(config, _)| config).collect();
@@ -60,7 +64,10 @@ pub async fn standalone(command: Standalone, state_dir: &Path, loggers: Loggers)
 
 pub async fn distributed(command: Distributed, loggers: Loggers) -> Outcome {
     let mut stop = std::pin::pin!(stop_requested()?);
-    let planner = load_distributed(command.file)?;
+    let planner = match command.file {
+        Some(file) => load_distributed(file)?,
+        None => load_distributed_from_variables()?,
+    };
     let api = Api::new(loggers);
     let mut worker = planner.worker.clone();
     if !worker.is_set(&keys::LISTENERS)
@@ -89,12 +96,12 @@ pub async fn distributed(command: Distributed, loggers: Loggers) -> Outcome {
 }
 
 fn load_distributed(file: PathBuf) -> Outcome<Planner> {
-    let Loaded { planner, connectors } = load(std::slice::from_ref(&file))?;
+    let Checked { planner, connectors } = load_worker(std::slice::from_ref(&file), None)?;
     let mut problems = Problems::default();
     offtake_kafka::check_distributed(&planner.worker, &mut problems);
     match connectors.is_empty() {
         false => Err(ExitError::Usage(format!(
-            "{} is a connector's config; give the worker's, and create connectors over REST",
+            "{} holds a connector's config; give only the worker's, and create connectors over REST",
             file.display()
         ))),
         true if problems.has_errors() => {
@@ -102,6 +109,16 @@ fn load_distributed(file: PathBuf) -> Outcome<Planner> {
         }
         true => Ok(planner),
     }
+}
+
+fn load_distributed_from_variables() -> Outcome<Planner> {
+    let mut variables = Variables::read(true);
+    if variables.is_empty() {
+        let advice = "give the worker's file, or set CONNECT_BOOTSTRAP_SERVERS and its other settings as CONNECT_* variables";
+        return Err(ExitError::Usage(advice.into()));
+    }
+    offtake_kafka::check_distributed(&variables.config, &mut variables.problems);
+    Ok(load_worker(&[], Some(&variables))?.planner)
 }
 
 /// `by_default` says whether to listen when neither the flag nor the worker's file says where.

@@ -29,6 +29,12 @@ pub struct SourcePlugin {
 pub trait SourcePlan: Send + Sync {
     fn shape(&self) -> Shape;
 
+    /// Whether converters see each record as a string with no key, rather than as `shape` says.
+    /// Its payloads must then be UTF-8.
+    fn is_text(&self) -> bool {
+        false
+    }
+
     /// Every source should state this. The default serves crates that were written before they
     /// could, when a source that accepted a null partition was taken for a queue.
     fn resumption(&self) -> Resumption {

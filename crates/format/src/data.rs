@@ -105,6 +105,8 @@ pub struct Contents {
     pub value: Content,
     /// Whether a record's headers make its value a struct.
     pub folds_attributes: bool,
+    /// Whether the payload is a string, beside which there is no key.
+    pub is_text: bool,
 }
 
 impl Contents {
@@ -113,6 +115,7 @@ impl Contents {
         key: Content::Key { is_optional: false },
         value: Content::Payload,
         folds_attributes: false,
+        is_text: false,
     };
 
     pub fn of(shape: Shape) -> Self {
@@ -122,7 +125,7 @@ impl Contents {
                 (Content::Key { is_optional: true }, Content::Payload)
             }
         };
-        Self { key, value, folds_attributes: shape == Shape::PayloadOrAttributes }
+        Self { key, value, folds_attributes: shape == Shape::PayloadOrAttributes, is_text: false }
     }
 }
 
@@ -161,6 +164,8 @@ pub struct SourceRecord<'a> {
     pub has_schema: bool,
     /// The value is a deleted row. Transforms may take a key from it, and then it is written as null.
     pub is_tombstone: bool,
+    /// False if the source gives neither a key nor a schema for one. No converter writes such a null.
+    pub has_key_schema: bool,
 }
 
 impl<'a> SourceRecord<'a> {
@@ -171,6 +176,13 @@ impl<'a> SourceRecord<'a> {
         record: &'a Record,
     ) -> Result<Self, EncodeError> {
         let key = contents.key.of(partition, record);
+        if contents.is_text {
+            let value = Datum::text(String::from_utf8_lossy(&record.payload));
+            return Ok(Self {
+                has_key_schema: false,
+                ..Self::of(topic.into(), key, value, record)
+            });
+        }
         if contents.folds_attributes && !record.headers.is_empty() {
             let folded = Self::of(topic.into(), key, of_attributes(record)?, record);
             return Ok(Self { headers: Vec::new(), ..folded });
@@ -193,6 +205,7 @@ impl<'a> SourceRecord<'a> {
             headers: headers.collect(),
             has_schema: true,
             is_tombstone: false,
+            has_key_schema: true,
         }
     }
 

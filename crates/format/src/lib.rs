@@ -40,6 +40,8 @@ pub struct OutputSpec<'a> {
     pub shape: Shape,
     /// Whether converters get the bare key and payload, whatever the shape is.
     pub converts_bare_payload: bool,
+    /// As `SourcePlan::is_text`.
+    pub is_text: bool,
     pub medium: Medium,
     pub topic: &'a str,
     pub topic_rule: Option<TopicRule>,
@@ -53,6 +55,7 @@ impl<'a> OutputSpec<'a> {
         Self {
             shape,
             converts_bare_payload: false,
+            is_text: false,
             medium,
             topic,
             topic_rule: None,

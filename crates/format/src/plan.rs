@@ -87,6 +87,7 @@ fn plan_records(
     };
     let is_bare = converts && target.converts_bare_payload;
     let contents = if is_bare { Contents::BARE } else { Contents::of(target.shape) };
+    let contents = Contents { is_text: target.is_text, ..contents };
     check_sides(chain.as_ref(), &converters, Some(contents), problems);
     if let Some(chain) = &chain {
         if is_bare {

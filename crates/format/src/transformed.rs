@@ -35,9 +35,8 @@ impl Conversion {
         });
         message.headers = Some(headers.collect::<Result<_, Failure>>()?);
         // A tombstone needs a real key, and `JsonConverter` would write one for a null.
-        if let Some(converter) =
-            key.as_ref().filter(|_| !(source.is_tombstone && source.key.is_null()))
-        {
+        let stays_null = source.key.is_null() && (source.is_tombstone || !source.has_key_schema);
+        if let Some(converter) = key.as_ref().filter(|_| !stays_null) {
             message.key = convert(converter, &source.key, context, out)
                 .map_err(|own| own.within("key.converter"))?;
         }

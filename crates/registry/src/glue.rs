@@ -1,27 +1,27 @@
-//! AWS Glue's Schema Registry. Its four calls are signed here, which spares the build a very large SDK crate.
+//! AWS Glue's Schema Registry.
 
 use async_trait::async_trait;
-use aws_credential_types::provider::ProvideCredentials;
-use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
-use aws_sigv4::sign::v4::SigningParams;
-use aws_smithy_runtime_api::client::orchestrator::HttpRequest;
-use aws_smithy_types::body::SdkBody;
-use aws_smithy_types::byte_stream::ByteStream;
-use offtake_aws::{Http, Login, Network, ServiceClock, credentials_error, is_denial_code};
-use offtake_core::config::{Config, Key, Problems, text};
-use offtake_core::{Error, Result, SchemaDefinition, SchemaFormat, SchemaService, causes};
+use offtake_aws::{JsonClient, JsonService, Login};
+use offtake_core::config::{Config, Key, Problems};
+use offtake_core::{Error, Result, SchemaDefinition, SchemaFormat, SchemaService};
 use serde_json::{Value, json};
-use url::Url;
 
 use crate::TIMEOUT;
 
-/// A schema is asked for once, so calls are rare. Each gets new credentials and a new connection,
-/// and neither can have gone stale.
+const GLUE: JsonService = JsonService {
+    name: "glue",
+    target: "AWSGlue",
+    not_found: "EntityNotFoundException",
+    transient: &[
+        "AlreadyExistsException",
+        "ConcurrentModificationException",
+        "OperationTimeoutException",
+    ],
+};
+
 pub struct Glue {
     region: String,
-    endpoint: Option<Url>,
-    login: Login,
-    clock: ServiceClock,
+    client: JsonClient,
 }
 
 /// Where a schema is registered.
@@ -43,17 +43,9 @@ impl Glue {
         problems: &mut Problems,
     ) -> Self {
         let name = settings.string(region).unwrap_or_default();
-        if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') {
-            problems.invalid(settings, region, "a region such as eu-west-1");
-        }
-        let is_plain =
-            |url: &Url| matches!(url.scheme(), "http" | "https") && url.password().is_none();
-        let url = settings.text(endpoint).and_then(|url| Url::parse(url).ok()).filter(is_plain);
-        if settings.is_set(endpoint) && url.is_none() {
-            problems.invalid(settings, endpoint, "an http:// or https:// URL");
-        }
         let login = Login::of(connector, &name);
-        Self { region: name, endpoint: url, login, clock: ServiceClock::default() }
+        let client = JsonClient::plan(GLUE, login, TIMEOUT, settings, [region, endpoint], problems);
+        Self { region: name, client }
     }
 
     /// The id of the version that has this Avro schema.
@@ -103,88 +95,10 @@ impl Glue {
 
     /// Null if what it names does not exist.
     async fn call(&self, action: &str, body: &Value) -> Result<Value> {
-        let asking = async {
-            let network = Network::new(None)?;
-            let request = self.request(&network, action, body.to_string()).await?;
-            let response = Http::new(network, self.clock.clone()).send(request).await;
-            let response = response.map_err(|error| Error::transient(causes(&error)))?;
-            let status = response.status().as_u16();
-            let reply = read_json(response.into_body()).await?;
-            let kind =
-                reply["__type"].as_str().unwrap_or_default().rsplit('#').next().unwrap_or_default();
-            let message =
-                reply["Message"].as_str().or(reply["message"].as_str()).unwrap_or_default();
-            // The service quotes the whole request, with its token, after a signature that it refuses.
-            let said =
-                format!("{status} {kind} {:.300}", message.lines().next().unwrap_or_default());
-            let advice =
-                format!("check the region, the credentials and their right to glue:{action}");
-            match (status, kind) {
-                (200..300, _) if reply.is_object() => Ok(reply),
-                (_, "EntityNotFoundException") => Ok(Value::Null),
-                (408 | 429 | 500.., _)
-                | (_, "ThrottlingException" | "OperationTimeoutException")
-                | (_, "AlreadyExistsException" | "ConcurrentModificationException") => {
-                    Err(Error::transient(said))
-                }
-                _ if is_denial_code(kind) || matches!(status, 401 | 403 | 407) => {
-                    Err(Error::denied(format!("{said}; {advice}")))
-                }
-                _ => Err(Error::fatal(format!("{said}; {advice}"))),
-            }
-        };
-        let outcome = tokio::time::timeout(TIMEOUT, asking).await;
-        let outcome = outcome.unwrap_or_else(|_| Err(Error::transient("it did not answer")));
-        outcome.map_err(|error| {
+        self.client.call(action, body).await.map_err(|error| {
             Error::new(error.kind, format!("Glue's {action} in {}: {error}", self.region))
         })
     }
-
-    async fn request(&self, network: &Network, action: &str, body: String) -> Result<HttpRequest> {
-        let to_sts = Http::new(network.clone(), ServiceClock::default());
-        let aws = self.login.load(&to_sts, TIMEOUT).await;
-        let provider = aws.credentials_provider().ok_or_else(|| Error::denied("no credentials"))?;
-        let credentials = provider.provide_credentials().await;
-        let identity = credentials.map_err(|error| credentials_error(&error))?.into();
-        let domain =
-            if self.region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
-        let given = self.endpoint.as_ref().map(Url::as_str).or(aws.endpoint_url());
-        let url =
-            given.map_or_else(|| format!("https://glue.{}.{domain}/", self.region), Into::into);
-
-        let parameters =
-            SigningParams::builder().identity(&identity).region(&self.region).name("glue");
-        let parameters = parameters.time(self.clock.time()).settings(SigningSettings::default());
-        let parameters = parameters.build().map_err(Error::fatal)?;
-        let target = format!("AWSGlue.{action}");
-        let headers = [("content-type", "application/x-amz-json-1.1"), ("x-amz-target", &target)];
-        let payload = SignableBody::Bytes(body.as_bytes());
-        let signable = SignableRequest::new("POST", &url, headers.into_iter(), payload);
-        let signed =
-            sign(signable.map_err(Error::fatal)?, &parameters.into()).map_err(Error::fatal)?;
-
-        let mut request = HttpRequest::new(SdkBody::from(body));
-        request.set_method("POST").map_err(Error::fatal)?;
-        request.set_uri(url).map_err(Error::fatal)?;
-        for (name, value) in headers.into_iter().chain(signed.output().headers()) {
-            let added = request.headers_mut().try_insert(name.to_owned(), value.to_owned());
-            added
-                .map_err(|_| Error::fatal("the credentials hold a character that no header may"))?;
-        }
-        Ok(request)
-    }
-}
-
-/// Null if the body is not JSON.
-async fn read_json(body: SdkBody) -> Result<Value> {
-    let (mut chunks, mut bytes) = (ByteStream::new(body), Vec::new());
-    while let Some(chunk) = chunks.next().await {
-        bytes.extend_from_slice(&chunk.map_err(|error| Error::transient(causes(&error)))?);
-        if bytes.len() > text::MAX_BYTES {
-            return Err(Error::fatal("its reply is larger than 1 MiB; check its URL"));
-        }
-    }
-    Ok(serde_json::from_slice(&bytes).unwrap_or_default())
 }
 
 #[async_trait]

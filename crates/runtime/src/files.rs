@@ -1,6 +1,8 @@
 //! Reads worker and connector files, and tells them apart by what they hold.
 
 mod feldera;
+mod strimzi;
+mod yaml;
 
 use std::fmt;
 use std::path::Path;
@@ -17,19 +19,39 @@ pub enum ConfigFile {
     Connector(Config),
 }
 
-/// `None` if the file is unreadable; otherwise as much of it as made sense.
-pub fn read(path: &Path, problems: &mut Problems) -> Option<ConfigFile> {
+/// One config. A YAML file may hold several.
+pub struct Document {
+    /// What messages call it.
+    pub place: String,
+    /// `None` if it is unreadable; otherwise as much of it as made sense.
+    pub config: Option<ConfigFile>,
+    pub problems: Problems,
+}
+
+pub fn read(path: &Path) -> Vec<Document> {
+    let (place, mut problems) = (path.display().to_string(), Problems::default());
     let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-    let parsed = text::read(path).and_then(|text| parse(&text, &stem, problems));
-    parsed.map_err(|cause| problems.error("", cause)).ok()
+    let parsed = match text::read(path) {
+        Ok(text) if text.trim_start().starts_with("```") => {
+            Err("begins with a Markdown fence; remove the ``` lines".into())
+        }
+        Ok(text) if strimzi::is_manifest(&text) => match strimzi::read(&text, &place) {
+            Ok(documents) => return documents,
+            Err(cause) => Err(cause),
+        },
+        text => text.and_then(|text| parse(&text, &stem, &mut problems)),
+    };
+    let config = parsed.map_err(|cause| problems.error("", cause)).ok();
+    vec![Document { place, config, problems }]
 }
 
 fn parse(text: &str, stem: &str, problems: &mut Problems) -> Result<ConfigFile, String> {
-    if text.trim_start().starts_with("```") {
-        return Err("begins with a Markdown fence; remove the ``` lines".into());
-    }
     let mut config = if text.trim_start().starts_with(['{', '[', '/']) {
         from_json(text, problems)?
+    } else if yaml::is_nested(text) {
+        let advice =
+            "write it as JSON or .properties, or give a container's CONNECT_* variables with --env";
+        return Err(format!("is YAML with no apiVersion, and {}; {advice}", strimzi::EXPECTED));
     } else {
         let config = collect(properties::parse(text)?, problems);
         let marks = [keys::CLASS.name, keys::TASKS.name, NAME.name, TOPIC.name];

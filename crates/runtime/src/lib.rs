@@ -23,6 +23,7 @@ pub mod state;
 mod status;
 mod task;
 mod task_options;
+mod topic_key;
 mod translation;
 mod watched;
 

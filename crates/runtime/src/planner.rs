@@ -7,9 +7,9 @@ use offtake_core::config::{self, Config, Key, NAME, Problems, TOPIC};
 use offtake_core::{DestinationPlugin, Guarantee, Medium, Resumption, SourcePlugin};
 use offtake_format::OutputSpec;
 
-use crate::references::Providers;
+use crate::references::{Lookup, Providers, Unchecked};
 use crate::watched::WatchedPlan;
-use crate::{ConnectorPlan, Plugins, cloud, confine, dead_letters, keys};
+use crate::{ConnectorPlan, Plugins, cloud, confine, dead_letters, keys, topic_key};
 
 /// Where a config came from, which decides what it may read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +27,8 @@ pub struct Planner {
     pub worker: Config,
     written_worker: Config,
     providers: Providers,
+    /// For the worker's own references.
+    worker_lookup: Lookup,
 }
 
 /// A connector's config and the worker's, with the values that their references have now.
@@ -39,9 +41,23 @@ pub(crate) struct Resolved {
 impl Planner {
     /// Reports the problems of the worker's own config.
     pub fn new(plugins: Plugins, worker: &Config, problems: &mut Problems) -> Self {
+        Self::with_lookup(plugins, worker, Lookup::Recent, problems)
+    }
+
+    /// As `new`, but leaves those of the worker's references open that need the network.
+    pub fn offline(plugins: Plugins, worker: &Config, problems: &mut Problems) -> Self {
+        Self::with_lookup(plugins, worker, Lookup::Never, problems)
+    }
+
+    fn with_lookup(
+        plugins: Plugins,
+        worker: &Config,
+        worker_lookup: Lookup,
+        problems: &mut Problems,
+    ) -> Self {
         let providers = Providers::new(worker, problems);
         let written_worker = worker.clone();
-        let mut worker = providers.resolve(worker, problems);
+        let mut worker = providers.resolve(worker, worker_lookup, problems);
         worker.remember_secrets(&plugins.worker_keys().collect::<Vec<_>>());
         config::check(&worker, &plugins.worker_keys().collect::<Vec<_>>(), problems);
         keys::FLUSH_INTERVAL.check(&worker, problems);
@@ -49,7 +65,7 @@ impl Planner {
         for plugin in plugins.destinations {
             (plugin.check_worker)(&worker, problems);
         }
-        Self { plugins, worker, written_worker, providers }
+        Self { plugins, worker, written_worker, providers, worker_lookup }
     }
 
     /// Blocks, since it reads the files that the config refers to, anew at each call. `None` if any
@@ -60,7 +76,19 @@ impl Planner {
         origin: Origin,
         problems: &mut Problems,
     ) -> Option<ConnectorPlan> {
-        self.plan_resolved(&self.resolve(config, origin, problems), origin, problems)
+        let resolved = self.resolve(config, origin, Lookup::Always, problems);
+        self.plan_resolved(&resolved, origin, problems)
+    }
+
+    /// As `plan` for a local config, but leaves its `unchecked` references open. The plan must not be run.
+    pub fn plan_offline(&self, config: &Config, problems: &mut Problems) -> Option<ConnectorPlan> {
+        let resolved = self.resolve(config, Origin::Local, Lookup::Never, problems);
+        self.plan_resolved(&resolved, Origin::Local, problems)
+    }
+
+    /// The references in `config` that need the network.
+    pub fn unchecked(&self, config: &Config) -> Unchecked {
+        self.providers.unchecked(config)
     }
 
     /// Blocks, as `plan` does.
@@ -68,14 +96,16 @@ impl Planner {
         &self,
         config: &Config,
         origin: Origin,
+        lookup: Lookup,
         problems: &mut Problems,
     ) -> Resolved {
         let connector = match origin {
-            Origin::Local => self.providers.resolve(config, problems),
-            Origin::Rest => self.providers.resolve_declared(config, problems),
+            Origin::Local => self.providers.resolve(config, lookup, problems),
+            Origin::Rest => self.providers.resolve_declared(config, lookup, problems),
         };
         let mut of_worker = Problems::default();
-        let mut worker = self.providers.resolve(&self.written_worker, &mut of_worker);
+        let mut worker =
+            self.providers.resolve(&self.written_worker, self.worker_lookup, &mut of_worker);
         worker.remember_secrets(&self.plugins.worker_keys().collect::<Vec<_>>());
         // A secret's file may be removed once the worker has started.
         let worker = if of_worker.has_errors() { self.worker.clone() } else { worker };
@@ -88,6 +118,16 @@ impl Planner {
         origin: Origin,
         problems: &mut Problems,
     ) -> Option<ConnectorPlan> {
+        if is_sink(connector) {
+            // Its other keys are a sink's, and to report each would only bury this.
+            let class = connector.quoted(&keys::CLASS);
+            let advice = "keep it on a JVM worker. To write a source to a file, set its destination.type=file";
+            problems.error(
+                keys::CLASS.name,
+                format!("{class} is a sink connector, and only sources run here; {advice}"),
+            );
+            return None;
+        }
         if origin == Origin::Rest {
             let keys: Vec<_> = self.plugins.connector_keys().collect();
             let mut outside = Problems::default();
@@ -107,8 +147,9 @@ impl Planner {
         config.remember_secrets(&self.plugins.connector_keys().collect::<Vec<_>>());
         config.keep_secrets_of(worker);
         offtake_registry::inheritance::of_connector(&mut config, worker);
+        let source = self.choose_source(&config, problems);
+        let topic_key = topic_key::adopt(source, &mut config, problems);
         let config = &config;
-        let source = self.choose_source(config, problems);
         let destination = self.choose_destination(config, problems);
         self.check_keys(config, source, destination, problems);
         let name = config.text(&NAME).unwrap_or_default();
@@ -116,7 +157,9 @@ impl Planner {
             problems.invalid(config, &NAME, "a name with no control characters");
         }
         let source = source.and_then(|plugin| (plugin.plan)(config, problems));
-        let destination = destination.and_then(|plugin| (plugin.plan)(config, worker, problems));
+        let mut found = Problems::default();
+        let destination = destination.and_then(|plugin| (plugin.plan)(config, worker, &mut found));
+        topic_key::absorb(topic_key, found, problems);
         let bad_records =
             dead_letters::Policy::plan(self.plugins.destinations, worker, config, problems);
         let medium = destination.as_ref().map(|plan| plan.medium());
@@ -139,6 +182,7 @@ impl Planner {
         let target = OutputSpec {
             shape: source.shape(),
             converts_bare_payload: source.converts_bare_payload(),
+            is_text: source.is_text(),
             // Without a destination the output keys can still be checked, by the most lenient rules.
             medium: medium.unwrap_or(Medium::Kafka),
             topic: config.text(&TOPIC).unwrap_or(name),
@@ -245,6 +289,11 @@ impl Planner {
         config::check(&checked, &keys, problems);
         keys::RETRY_CAP.check(config, problems);
     }
+}
+
+fn is_sink(config: &Config) -> bool {
+    let class = config.text(&keys::CLASS).unwrap_or_default();
+    class.trim_end_matches("Connector").ends_with("Sink")
 }
 
 fn check_exactly_once(

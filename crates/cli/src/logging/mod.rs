@@ -18,8 +18,13 @@ use self::limit::RateLimit;
 use crate::exit::tell;
 use crate::stderr;
 
-/// `OFFTAKE_LOG` sets the level of our own crates only, since the SDKs log request headers.
-pub fn start(as_json: bool, lines_a_minute: u64) -> io::Result<Loggers> {
+/// `OFFTAKE_LOG` sets the level of our own crates only, since the SDKs log request headers. Without
+/// it, `default_level` does.
+pub fn start(
+    as_json: bool,
+    lines_a_minute: u64,
+    default_level: Option<LevelFilter>,
+) -> io::Result<Loggers> {
     stderr::start(move |dropped| gap(dropped, as_json))?;
     // The standard hook writes to stderr itself, and would wait for its reader.
     std::panic::set_hook(Box::new(|panic| {
@@ -32,6 +37,7 @@ pub fn start(as_json: bool, lines_a_minute: u64) -> io::Result<Loggers> {
     let level = std::env::var("OFFTAKE_LOG")
         .ok()
         .and_then(|level| level.trim().parse().ok())
+        .or(default_level)
         .unwrap_or(LevelFilter::INFO);
     let (filter, handle) = reload::Layer::new(Targets::new().with_target("offtake", level));
     let lines = fmt::layer()

@@ -19,14 +19,16 @@ pub struct Direct {
 }
 
 impl Direct {
-    /// `None` if a converter has no direct form. `otherwise` writes a value that has no converter.
+    /// `None` if a converter, or text, has no direct form. `otherwise` writes a value that has no converter.
     pub fn new(
         converters: &Converters,
         contents: Contents,
         otherwise: impl Document + 'static,
     ) -> Option<Self> {
         let Converters { key, value, header } = converters;
-        if !matches!(header, Converter::SimpleHeader | Converter::String(Charset::Utf8)) {
+        if contents.is_text
+            || !matches!(header, Converter::SimpleHeader | Converter::String(Charset::Utf8))
+        {
             return None;
         }
         Some(Self {
@@ -55,7 +57,11 @@ impl Direct {
         problems: &mut Problems,
     ) {
         match (converter, side, contents.value) {
-            (Some(Converter::ByteArray), Side::Key, _) => problems.error(
+            (Some(Converter::ByteArray), Side::Value, _) if contents.is_text => problems.error(
+                keys::VALUE_CONVERTER.name,
+                "is ByteArrayConverter, which takes only bytes, and this source's values are strings; use StringConverter",
+            ),
+            (Some(Converter::ByteArray), Side::Key, _) if !contents.is_text => problems.error(
                 keys::KEY_CONVERTER.name,
                 "is ByteArrayConverter, which takes only bytes, and this source's keys are not; \
                  set the connector's key.converter to StringConverter or JsonConverter",

@@ -175,6 +175,10 @@ impl Hosting {
             }
         }
         for (name, planned) in &mut self.plans {
+            if let Some(connector) = view.connectors.get(name).filter(|_| planned.may_lack_secret())
+            {
+                planned.begin_renewal(setup, name, connector, 0);
+            }
             if !planned.finish_renewal() {
                 continue;
             }

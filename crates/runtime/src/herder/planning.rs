@@ -13,6 +13,7 @@ use tokio::time::Instant;
 
 use super::Setup;
 use crate::planner::Resolved;
+use crate::references::Lookup;
 use crate::{ConnectorPlan, Origin, Planner};
 
 /// How often references are resolved again while a task is retrying.
@@ -37,6 +38,8 @@ pub struct Planned {
     pub was_stopped: bool,
     /// Empty while it is being planned.
     pub runnable: Arc<SetOnce<Result<Runnable>>>,
+    /// Whether any of its references is to a service, such as Secrets Manager.
+    asks_service: bool,
     /// A renewal under way. It gives `None` if the present plan is to stay.
     renewal: Option<Arc<SetOnce<Option<Runnable>>>>,
     next_renewal: Instant,
@@ -55,7 +58,7 @@ impl Planned {
         tokio::task::spawn_blocking(move || {
             let mut problems = Problems::default();
             let outcome = catching_panics(|| {
-                let resolved = planner.resolve(&config, origin, &mut problems);
+                let resolved = planner.resolve(&config, origin, Lookup::Always, &mut problems);
                 plan(&planner, &*stores, resolved, origin, &mut problems)
             });
             if target != Target::Stopped {
@@ -67,11 +70,17 @@ impl Planned {
             revision: connector.revision,
             was_stopped: target == Target::Stopped,
             runnable,
+            asks_service: !setup.planner.unchecked(&connector.config).is_empty(),
             renewal: None,
             next_renewal: Instant::now(),
             renewal_patience: FIRST_RENEWAL_PATIENCE,
             next_forced_renewal: Instant::now(),
         }
+    }
+
+    /// Whether it could not be planned, and has a secret from a service that may only have been away.
+    pub fn may_lack_secret(&self) -> bool {
+        self.asks_service && !self.was_stopped && matches!(self.runnable.get(), Some(Err(_)))
     }
 
     /// Resolves the references again, and plans anew if a value has changed. After `denials` in a row
@@ -84,9 +93,10 @@ impl Planned {
         denials: u32,
     ) {
         let now = Instant::now();
-        let Some(Ok(Runnable { resolved: present, .. })) = self.runnable.get() else { return };
+        let Some(outcome) = self.runnable.get() else { return };
+        let present = outcome.as_ref().ok().map(|runnable| runnable.resolved.clone());
         if self.renewal.is_some() && now >= self.next_renewal + self.renewal_patience {
-            tracing::warn!(connector = name, "a secret's file does not answer; reading it again");
+            tracing::warn!(connector = name, "a config provider does not answer; asking it again");
             // Its thread stays stuck, so each such read is given twice as long as the last.
             (self.renewal, self.renewal_patience) = (None, self.renewal_patience * 2);
         }
@@ -100,13 +110,13 @@ impl Planned {
         }
         let (planner, stores, origin) =
             (setup.planner.clone(), setup.stores.clone(), origin(setup, name));
-        let (name, config, present) = (name.to_owned(), connector.config.clone(), present.clone());
+        let (name, config) = (name.to_owned(), connector.config.clone());
         let slot = self.renewal.insert(Arc::new(SetOnce::new())).clone();
         tokio::task::spawn_blocking(move || {
             let renewed = catching_panics(|| {
                 let mut problems = Problems::default();
-                let resolved = planner.resolve(&config, origin, &mut problems);
-                if resolved == *present && !is_forced {
+                let resolved = planner.resolve(&config, origin, Lookup::Recent, &mut problems);
+                if present.as_deref() == Some(&resolved) && !is_forced {
                     return Ok(None);
                 }
                 plan(&planner, &*stores, resolved, origin, &mut problems).map(Some)
@@ -116,6 +126,8 @@ impl Planned {
                     tracing::info!(connector = name, "starting again with its secrets read anew")
                 }
                 Ok(None) => {}
+                // Its status says why it has not started.
+                Err(_) if present.is_none() => {}
                 // A secret's file may be missing for a moment while it is replaced.
                 Err(error) => {
                     tracing::warn!(connector = name, "keeping the secrets that it has: {error}")

@@ -1,19 +1,32 @@
 //! Resolves Connect's `${provider:path:key}` references, of which Feldera's `${env:NAME}` and
 //! `${secret:kubernetes:name/key}` are built in. Only the reference is ever stored.
 
+mod aws;
+mod kubernetes;
+mod remote;
 mod syntax;
+mod unchecked;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use offtake_core::config::{self, Config, Key, Problems, properties, text};
 use regex::Regex;
 
+use self::aws::Aws;
+use self::kubernetes::Kubernetes;
+pub use self::remote::Lookup;
+use self::remote::Remote;
+use self::syntax::Reference;
+pub use self::unchecked::Unchecked;
 use crate::keys;
 
 const FILE: &str = "org.apache.kafka.common.config.provider.FileConfigProvider";
 const DIRECTORY: &str = "org.apache.kafka.common.config.provider.DirectoryConfigProvider";
 const ENVIRONMENT: &str = "org.apache.kafka.common.config.provider.EnvVarConfigProvider";
+/// Strimzi had this one before Kafka did.
+const OLD_ENVIRONMENT: &str = "io.strimzi.kafka.EnvVarConfigProvider";
 
 /// The providers that need no class, and that a worker's own files may use unlisted.
 const BUILT_IN: [&str; 2] = ["env", "secret"];
@@ -31,6 +44,7 @@ enum Provider {
     File(AllowedPaths),
     Directory(AllowedPaths),
     Environment(Regex),
+    Remote(Remote),
     /// Kubernetes secrets, mounted under this folder.
     Mounted(PathBuf),
     /// Its class is not built in, which matters only to a config that refers to it.
@@ -67,6 +81,16 @@ pub struct Providers {
 
 impl Providers {
     pub fn new(worker: &Config, problems: &mut Problems) -> Self {
+        // One provider's settings may refer to another, such as an access key in a variable.
+        let settings = worker.with_prefixes(&[keys::PROVIDERS.name]);
+        let unreported = &mut Problems::default();
+        Self::of(
+            &Self::of(&settings, unreported).resolve(&settings, Lookup::Never, unreported),
+            problems,
+        )
+    }
+
+    fn of(worker: &Config, problems: &mut Problems) -> Self {
         let mut make = |name: &str| {
             let prefix = format!("config.providers.{name}.");
             let mut found = Problems::default();
@@ -84,28 +108,48 @@ impl Providers {
 
     /// Connect leaves a reference that it cannot resolve in place. Sending that on as a password or
     /// a topic helps nobody, so here it is an error.
-    pub fn resolve(&self, config: &Config, problems: &mut Problems) -> Config {
-        self.resolve_with(&self.implied, config, problems)
+    pub fn resolve(&self, config: &Config, lookup: Lookup, problems: &mut Problems) -> Config {
+        self.resolve_with(&self.implied, config, lookup, problems)
     }
 
     /// As `resolve`, for a config from someone who may not read the worker's environment or
     /// secrets: only the providers listed in `config.providers` answer.
-    pub fn resolve_declared(&self, config: &Config, problems: &mut Problems) -> Config {
-        self.resolve_with(&BTreeMap::new(), config, problems)
+    pub fn resolve_declared(
+        &self,
+        config: &Config,
+        lookup: Lookup,
+        problems: &mut Problems,
+    ) -> Config {
+        self.resolve_with(&BTreeMap::new(), config, lookup, problems)
+    }
+
+    /// The references that `Lookup::Never` leaves as they are.
+    pub fn unchecked(&self, config: &Config) -> Unchecked {
+        let mut found = Vec::new();
+        for (name, value) in config.values() {
+            syntax::replace(value, |reference| {
+                if let Some(Provider::Remote(_)) = self.declared.get(reference.provider) {
+                    found.push((name.clone(), reference.whole.to_owned()));
+                }
+                String::new()
+            });
+        }
+        Unchecked(found)
     }
 
     fn resolve_with(
         &self,
         implied: &BTreeMap<String, Provider>,
         config: &Config,
+        lookup: Lookup,
         problems: &mut Problems,
     ) -> Config {
-        let mut resolved = config.clone();
+        let (mut resolved, began) = (config.clone(), Instant::now());
         for (name, value) in config.values() {
             let replaced = syntax::replace(value, |reference| {
                 let provider = self.declared.get(reference.provider);
                 let found = match provider.or(implied.get(reference.provider)) {
-                    Some(provider) => provider.get(reference.path, reference.key),
+                    Some(provider) => provider.get(&reference, lookup, began),
                     None => Err("the worker's config.providers does not list its provider".into()),
                 };
                 found.unwrap_or_else(|cause| {
@@ -135,13 +179,14 @@ impl Provider {
             _ => {}
         }
         let settings = &settings;
-        let classes = [FILE, DIRECTORY, ENVIRONMENT];
+        if let Some(remote) = remote(settings, problems) {
+            return Some(Self::Remote(remote));
+        }
+        let classes = [FILE, DIRECTORY, ENVIRONMENT, OLD_ENVIRONMENT];
         let Some(class) = settings.text(&CLASS).and_then(|name| config::find_class(name, classes))
         else {
-            let message = format!(
-                "is none of {}; Java classes cannot be loaded, so nothing may refer to this provider",
-                classes.join(", ")
-            );
+            let message = "is none of those that docs/configuration.md lists; \
+                           Java classes cannot be loaded, so nothing may refer to this provider";
             problems.warn(CLASS.name, message);
             return Some(Self::Missing);
         };
@@ -158,7 +203,8 @@ impl Provider {
         }
     }
 
-    fn get(&self, path: &str, key: &str) -> Result<String, String> {
+    fn get(&self, reference: &Reference, lookup: Lookup, began: Instant) -> Result<String, String> {
+        let Reference { whole, path, key, .. } = *reference;
         match self {
             Self::Missing => Err("its provider's class is not built in".into()),
             Self::File(allowed) => {
@@ -177,6 +223,9 @@ impl Provider {
             Self::Environment(_) => {
                 std::env::var(key).map_err(|_| "the variable is not set".into())
             }
+            Self::Remote(remote) => {
+                Ok(remote.get(path, key, lookup, began)?.unwrap_or_else(|| whole.into()))
+            }
             Self::Mounted(folder) => match syntax::mounted_file(path, key) {
                 Some(file) => {
                     let file = folder.join(file);
@@ -189,6 +238,16 @@ impl Provider {
             },
         }
     }
+}
+
+/// `None` if the class is not that of a provider which asks a service.
+fn remote(settings: &Config, problems: &mut Problems) -> Option<Remote> {
+    let name = settings.text(&CLASS)?;
+    if let Some(class) = config::find_class(name, [kubernetes::SECRETS, kubernetes::CONFIG_MAPS]) {
+        return Some(Remote::new(Kubernetes::new(class, settings, problems)));
+    }
+    let class = config::find_class(name, aws::CLASSES)?;
+    Some(Remote::new(Aws::new(class, settings, problems)))
 }
 
 #[cfg(test)]
@@ -208,7 +267,12 @@ mod tests {
         let providers = Providers::new(&worker, &mut Problems::default());
         [Providers::resolve, Providers::resolve_declared].map(|resolve| {
             let mut problems = Problems::default();
-            let config = resolve(&providers, &Config::from_iter([("k", reference)]), &mut problems);
+            let config = resolve(
+                &providers,
+                &Config::from_iter([("k", reference)]),
+                Lookup::Always,
+                &mut problems,
+            );
             if problems.has_errors() { problems.to_string() } else { config.values()["k"].clone() }
         })
     }

@@ -16,6 +16,9 @@ pub struct LastRun {
     /// What the paths in the files are relative to.
     pub working_folder: PathBuf,
     pub files: Vec<PathBuf>,
+    /// Whether the worker's own settings came from `CONNECT_*` variables.
+    #[serde(default)]
+    pub has_variables: bool,
     /// Whether any of their connectors keeps its offsets in a database or a topic.
     pub has_offsets_elsewhere: bool,
 }
@@ -26,9 +29,15 @@ impl LastRun {
         read_versioned(&folder.join(FILE), VERSION)
     }
 
-    pub fn record(folder: &Path, files: &[PathBuf], has_offsets_elsewhere: bool) -> Result<()> {
+    pub fn record(
+        folder: &Path,
+        files: &[PathBuf],
+        has_variables: bool,
+        has_offsets_elsewhere: bool,
+    ) -> Result<()> {
         let working_folder = std::env::current_dir().unwrap_or_default();
-        let run = Self { working_folder, files: files.to_vec(), has_offsets_elsewhere };
+        let run =
+            Self { working_folder, files: files.to_vec(), has_variables, has_offsets_elsewhere };
         write_versioned(&folder.join(FILE), VERSION, &run)
     }
 }

@@ -64,7 +64,7 @@ async fn a_refused_task_says_so_and_goes_on_once_its_reference_gives_the_new_sec
     worker.until_logged("keeping the secrets that it has").await;
     let key = sandbox.path("mount/key");
     assert!(std::process::Command::new("mkfifo").arg(&key).status().unwrap().success());
-    worker.until_logged("a secret's file does not answer").await;
+    worker.until_logged("a config provider does not answer").await;
     std::fs::rename(sandbox.write("mount/new", "SECOND"), key).unwrap();
     worker.until_logged("secrets read anew").await;
     stream.put_orders(10..20).await;

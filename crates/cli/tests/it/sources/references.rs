@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use offtake_core::config::{Config, Problems};
-use offtake_runtime::references::Providers;
+use offtake_runtime::references::{Lookup, Providers};
 
 const CASES: u64 = 500;
 /// What the syntax of a reference is made of, and what might upset a substitution.
@@ -37,7 +37,11 @@ impl Fixture {
 
     fn resolve(&self, value: &str) -> (String, Problems) {
         let mut problems = Problems::default();
-        let config = self.providers.resolve(&Config::from_iter([("k", value)]), &mut problems);
+        let config = self.providers.resolve(
+            &Config::from_iter([("k", value)]),
+            Lookup::Always,
+            &mut problems,
+        );
         (config.values()["k"].clone(), problems)
     }
 }
