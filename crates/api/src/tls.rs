@@ -36,7 +36,8 @@ pub fn server_config(
     offtake_core::config::check(&client_auth, &[&CLIENT_AUTH], &mut found);
     offtake_core::config::check(&settings, &ssl::KEYS.iter().collect::<Vec<_>>(), &mut found);
     let stores = KeyStores::read(&settings, &mut found);
-    let config = (!found.has_errors()).then(|| build(stores, client_auth.choice(&CLIENT_AUTH)));
+    let config =
+        (!found.has_errors()).then(|| build(stores, client_auth.choice(&CLIENT_AUTH), listeners));
     problems.absorb(&prefix, found);
     config?
         .map_err(|cause| problems.error(listeners.name, format!("cannot serve HTTPS: {cause}")))
@@ -44,11 +45,17 @@ pub fn server_config(
         .map(Arc::new)
 }
 
-fn build(stores: KeyStores, client_auth: &str) -> Result<ServerConfig, Box<dyn std::error::Error>> {
+fn build(
+    stores: KeyStores,
+    client_auth: &str,
+    listeners: &Key,
+) -> Result<ServerConfig, Box<dyn std::error::Error>> {
     let certificates =
         |pem: &str| CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>();
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let (key, chain) = stores.key_and_chain.ok_or("set listeners.https.ssl.keystore.location")?;
+    let (key, chain) = stores
+        .key_and_chain
+        .ok_or_else(|| format!("set {}.https.ssl.keystore.location", listeners.name))?;
     let verifier = if client_auth == "none" {
         WebPkiClientVerifier::no_client_auth()
     } else {

@@ -53,7 +53,7 @@ impl JvmWorker {
         worker
     }
 
-    async fn stop(mut self) {
+    pub async fn stop(mut self) {
         kill(Pid::from_raw(self.process.id().unwrap() as i32), Signal::SIGTERM).unwrap();
         self.process.wait().await.unwrap();
     }

@@ -5,10 +5,12 @@ use offtake_testkit::kafka::Topic;
 use offtake_testkit::kinesis::Stream;
 use offtake_testkit::orders::{self, Audit};
 use offtake_testkit::rest::Rest;
-use offtake_testkit::until;
+use offtake_testkit::{services, unique, until};
 use serde_json::{Value, json};
 
 use crate::api::serving;
+use crate::cluster::handover::JvmWorker;
+use crate::jvm::worker::JSON_CONVERTERS;
 use crate::sandbox;
 
 const PROVIDER: &str = "config.providers=dir\nconfig.providers.dir.class=DirectoryConfigProvider";
@@ -95,4 +97,28 @@ async fn a_connector_created_paused_has_no_tasks_until_it_is_resumed() {
     rest.tell("PUT /connectors/c/pause").await;
     rest.until_state("c", "PAUSED", 1).await;
     assert_eq!(orders::ids(&worker.stdout()), [0, 1, 2]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs connect and kinesis"]
+async fn paused_connectors_of_a_jvm_cluster_keep_the_tasks_that_they_had() {
+    let stream = Stream::create(&services::address("kinesis"), &unique("stream"), 2).await;
+    let topic = Topic::shared(1).await;
+    let config = stream.connector(json!({"kafka.topic": topic.name, "tasks.max": "2"}));
+    let mut cluster = Cluster::new(sandbox(), &topic.servers, JSON_CONVERTERS);
+    let jvm = JvmWorker::start(&cluster).await;
+    jvm.rest.create("ran", config.clone()).await;
+    jvm.rest.until_state("ran", "RUNNING", 2).await;
+    jvm.rest.tell("PUT /connectors/ran/pause").await;
+    jvm.rest.until_state("ran", "PAUSED", 2).await;
+    let body = json!({"name": "new", "config": config, "initial_state": "PAUSED"});
+    // It answers 409 while it rebalances.
+    until("its creation", async || jvm.rest.call("POST /connectors", body.clone()).await.0 == 201)
+        .await;
+    jvm.rest.until_state("new", "PAUSED", 0).await;
+    jvm.stop().await;
+
+    cluster.grow_to(1).await;
+    cluster.rest(0).until_state("ran", "PAUSED", 2).await;
+    cluster.rest(0).until_state("new", "PAUSED", 0).await;
 }

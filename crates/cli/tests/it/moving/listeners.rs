@@ -13,12 +13,16 @@ use crate::{sandbox, with_connector};
 const PROBES: &str = "probe.listeners=http://127.0.0.1:0";
 const SERVICE: &str = "orders-connect-api.kafka.svc";
 
-async fn probes_of(worker: &mut Process) -> Rest {
+async fn probes_url(worker: &mut Process) -> String {
     let url = |log: String| {
         Some(log.split_once("health and metrics at ")?.1.split_once('\n')?.0.to_owned())
     };
     worker.until("the probes' address", async |worker| url(worker.stderr()).is_some()).await;
-    let probes = Rest::new(&url(worker.stderr()).unwrap());
+    url(worker.stderr()).unwrap()
+}
+
+async fn probes_of(worker: &mut Process) -> Rest {
+    let probes = Rest::new(&probes_url(worker).await);
     worker.until("its health", async |_| probes.is_healthy().await).await;
     probes
 }
@@ -62,6 +66,24 @@ async fn probes_get_health_and_metrics_without_a_login_and_nothing_else() {
     let mut worker = sandbox.start(&["w.properties", "c.json"]);
     probes_of(&mut worker).await;
     assert!(!worker.terminate().await.success().stderr.contains("REST API at"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn probes_over_https_have_a_key_store_of_their_own() {
+    let sandbox = sandbox();
+    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    sandbox.write("probes.pem", identity.signing_key.serialize_pem() + &identity.cert.pem());
+    sandbox.write("w.properties", "probe.listeners=https://127.0.0.1:0");
+    let missing = "set probe.listeners.https.ssl.keystore.location";
+    sandbox.run(&["validate", "w.properties"]).await.failure(2, &[missing]);
+
+    let store = "probe.listeners.https.ssl.keystore.location=probes.pem";
+    sandbox.write("w.properties", format!("probe.listeners=https://127.0.0.1:0\n{store}"));
+    let (mut worker, _) = serving(&sandbox, &["w.properties"]).await;
+    let trusted = reqwest::Certificate::from_pem(identity.cert.pem().as_bytes()).unwrap();
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([trusted]).build().unwrap();
+    let probes = Rest { url: probes_url(&mut worker).await, client };
+    assert!(probes.url.starts_with("https://") && probes.is_healthy().await);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -93,6 +93,7 @@ async fn a_read_only_user_sees_no_secret_and_changes_nothing() {
         &format!("PUT /connector-plugins/{CLASS}/config/validate"),
         "PUT /admin/loggers/root",
         "POST /offtake/connectors/c/seek",
+        "POST /offtake/connectors/c/offsets/translate",
         "POST /offtake/shape",
         "POST /offtake/preview",
     ] {
