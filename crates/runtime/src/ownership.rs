@@ -6,7 +6,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::future::try_join_all;
 use offtake_core::cluster::{Cluster, Event, Fencing, View};
-use offtake_core::{Changes, Error, MemoryStore, OffsetStore, Offsets, Result, TopicRecords, lock};
+use offtake_core::{
+    Changes, Error, MemoryStore, OffsetStore, Offsets, Result, TaskMetrics, TopicRecords, lock,
+};
 use tokio::time::{sleep, timeout};
 
 use crate::{ConnectorPlan, TaskOptions};
@@ -43,7 +45,7 @@ impl Ownership {
     }
 
     /// Waits until this task may open its destination.
-    pub async fn claim(&self) -> Result<()> {
+    pub async fn claim(&self, monitor: &Arc<TaskMetrics>) -> Result<()> {
         self.verify().await?;
         self.membership.renew();
         // This wait only spares repeats; safety rests on fencing. So it may run out.
@@ -58,7 +60,7 @@ impl Ownership {
             timeout(self.options.grace + HANDOVER_MARGIN, self.cluster.view().wait_for(is_clear))
                 .await;
         if self.plan.is_transactional() {
-            self.fence_earlier_revisions().await?;
+            self.fence_earlier_revisions(monitor).await?;
         }
         self.verify().await
     }
@@ -104,7 +106,7 @@ impl Ownership {
     ///
     /// That is task 0's job, but it may have failed, or run on a worker that has not been rolled to
     /// exactly-once yet. Then another task does it. If two do, the later one only makes tasks start again.
-    async fn fence_earlier_revisions(&self) -> Result<()> {
+    async fn fence_earlier_revisions(&self, monitor: &Arc<TaskMetrics>) -> Result<()> {
         let name = &*self.connector;
         let known = |view: &View| view.fencing.get(name).copied().unwrap_or_default();
         let is_done = |view: &View| known(view).revision >= Some(self.revision);
@@ -125,7 +127,8 @@ impl Ownership {
         if earlier.revision >= Some(self.revision) {
             return Ok(());
         }
-        fence(&self.plan, &self.options, earlier.task_count.max(self.plan.task_count)).await?;
+        let task_count = earlier.task_count.max(self.plan.task_count);
+        fence_noting_stalls(&self.plan, &self.options, task_count, monitor).await?;
         let done = Fencing { task_count: self.plan.task_count, revision: Some(self.revision) };
         self.cluster.append(vec![Event::Fenced(name.to_owned(), done)]).await
     }
@@ -133,9 +136,18 @@ impl Ownership {
 
 /// Shuts out whoever runs the connector's first `task_count` tasks, by recovering in their place.
 pub async fn fence(plan: &ConnectorPlan, options: &TaskOptions, task_count: u32) -> Result<()> {
+    fence_noting_stalls(plan, options, task_count, &Arc::default()).await
+}
+
+async fn fence_noting_stalls(
+    plan: &ConnectorPlan,
+    options: &TaskOptions,
+    task_count: u32,
+    monitor: &Arc<TaskMetrics>,
+) -> Result<()> {
     let fence_one = async |task_id| {
         let store = Arc::new(MemoryStore::default());
-        let context = options.context(plan, task_id, store, &Arc::default());
+        let context = options.context(plan, task_id, store, monitor);
         let mut destination = plan.destination.open(&context, &plan.encoder.framing()).await?;
         let fenced = destination.recover().await;
         fenced.and(destination.close().await)

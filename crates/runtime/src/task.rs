@@ -266,7 +266,7 @@ impl Supervisor {
         if let Some(ownership) = &self.ownership {
             context.store = ownership.guard(context.store);
             tokio::select! {
-                claimed = ownership.claim() => claimed?,
+                claimed = ownership.claim(&self.monitor) => claimed?,
                 () = self.interrupted() => return Ok(Ending::Interrupted),
             }
             self.has_claimed.store(true, Ordering::Relaxed);

@@ -31,6 +31,24 @@ fn elsewhere(topic: &Topic) -> (Topic, String) {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs kafka"]
+async fn the_api_key_signs_in_and_records_are_written_as_cloud_wrote_them() {
+    let stream = Stream::local(1).await;
+    stream.put("k", b"\xffnot JSON").await;
+    for mode in [json!("KAFKA_API_KEY"), Value::Null] {
+        let topic = Topic::shared(1).await;
+        let (down, worker) = elsewhere(&topic);
+        let connector = from_cloud(&stream, json!({"kafka.auth.mode": mode}));
+        with_kafka(connector, &down, &worker).catch_up(TO_KAFKA).await.success();
+        let [message] = topic.read().await.try_into().unwrap();
+        assert_eq!(
+            (message.key.unwrap(), message.value.unwrap()),
+            (b"k".into(), b"\xffnot JSON".into())
+        );
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs kafka"]
 async fn the_api_key_serves_each_client_of_the_connector_and_a_wrong_one_is_denied() {
     let (stream, letters) = (Stream::local(1).await, Topic::shared(1).await);
     stream.put_orders(0..1).await;

@@ -4,7 +4,8 @@ use offtake_testkit::cluster::Cluster;
 use offtake_testkit::kafka::Topic;
 use offtake_testkit::kinesis::Stream;
 use offtake_testkit::orders::Audit;
-use offtake_testkit::{merged, until};
+use offtake_testkit::process::NOWHERE;
+use offtake_testkit::until;
 use serde_json::{Value, json};
 
 use crate::sandbox;
@@ -27,9 +28,9 @@ impl Roll {
         Self { cluster, stream, topic, sent: 0 }
     }
 
-    fn connector(&self, more: Value) -> Value {
+    fn connector(&self) -> Value {
         let base = json!({"kafka.topic": self.topic.name, "output.value.field": "data", "tasks.max": TASKS});
-        self.stream.connector(merged(base, more))
+        self.stream.connector(base)
     }
 
     /// Replaces the worker that has run longest, which leaves the new one at index 1.
@@ -61,7 +62,7 @@ impl Roll {
 #[ignore = "needs kafka"]
 async fn every_task_delivers_at_each_step_there_and_back() {
     let mut roll = Roll::begin().await;
-    roll.cluster.rest(0).create("c", roll.connector(json!({}))).await;
+    roll.cluster.rest(0).create("c", roll.connector()).await;
     // Each worker's new setting, and whether either of the two then has transactions.
     let steps = [
         ("preparing", false),
@@ -91,9 +92,11 @@ async fn every_task_delivers_at_each_step_there_and_back() {
 #[ignore = "needs kafka"]
 async fn a_connector_that_requires_it_runs_only_on_the_rolled_worker_and_says_why() {
     let mut roll = Roll::begin().await;
+    roll.cluster.rest(0).create("c", roll.connector()).await;
+    roll.cluster.until_balanced("c", TASKS).await;
     roll.restart_one("enabled").await;
     let (old, rolled) = (roll.cluster.rest(0).clone(), roll.cluster.rest(1).clone());
-    rolled.create("c", roll.connector(json!({"exactly.once.support": "required"}))).await;
+    rolled.ok("PATCH /connectors/c/config", json!({"exactly.once.support": "required"})).await;
     let is_settled = |task: &Value| match task["trace"].as_str() {
         Some(trace) => {
             task["worker_id"] == old.worker_id()
@@ -107,7 +110,7 @@ async fn a_connector_that_requires_it_runs_only_on_the_rolled_worker_and_says_wh
         let failed = tasks.iter().filter(|task| task["state"] == "FAILED").count();
         tasks.len() == TASKS && failed == TASKS / 2 && tasks.iter().all(is_settled)
     };
-    rolled.status_when("c", settled).await;
+    assert_eq!(rolled.status_when("c", settled).await["tasks"][0]["state"], "FAILED");
     roll.send().await;
     until("the rolled worker's orders", async || roll.audit().await.lost < roll.sent as usize)
         .await;
@@ -116,4 +119,21 @@ async fn a_connector_that_requires_it_runs_only_on_the_rolled_worker_and_says_wh
     until("every order", async || roll.audit().await.lost == 0).await;
     roll.cluster.stop_all().await;
     roll.audit().await.assert_exactly_once();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs kafka"]
+async fn tasks_that_a_rolled_worker_cannot_start_say_why() {
+    let mut roll = Roll::begin().await;
+    roll.cluster.rest(0).create("c", roll.connector()).await;
+    roll.cluster.until_balanced("c", TASKS).await;
+    roll.restart_one(&format!("enabled\nproducer.bootstrap.servers={NOWHERE}")).await;
+    let rolled = roll.cluster.rest(1);
+    let says_why =
+        |task: &&Value| task["worker_id"] == rolled.worker_id() && task["trace"].is_string();
+    let all_say_why = |status: &Value| {
+        status["tasks"].as_array().unwrap().iter().filter(says_why).count() == TASKS / 2
+    };
+    let status = rolled.status_when("c", all_say_why).await;
+    assert!(status.to_string().contains("waiting for Kafka to fence"), "{status}");
 }
