@@ -21,7 +21,7 @@ mod users;
 
 use std::sync::{Arc, OnceLock};
 
-use axum::extract::{DefaultBodyLimit, FromRequestParts, State};
+use axum::extract::{DefaultBodyLimit, FromRequestParts, RawQuery, State};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::routing::{get, post, put};
@@ -138,16 +138,21 @@ async fn about(State(api): State<Arc<Api>>) -> Json<Value> {
     )
 }
 
-/// It runs on the API's own thread, and must wait for nothing.
+/// It runs on the API's own thread, and must wait for nothing. With `?live` it fails only where a
+/// restart would help, which it would not while the brokers are away.
 async fn health(
     State(api): State<Arc<Api>>,
     Extension(dispatcher): Extension<Arc<Dispatcher>>,
+    RawQuery(query): RawQuery,
 ) -> (StatusCode, Json<Value>) {
+    // Some clients add the `=` to a parameter that has no value.
+    let is_liveness = matches!(query.as_deref(), Some("live" | "live="));
     let (code, status, message) =
         match api.herder.get().map(|herder| herder.cluster().has_session()) {
             _ if dispatcher.is_worker_stuck() => {
                 (StatusCode::INTERNAL_SERVER_ERROR, "unhealthy", "The worker's threads are stuck.")
             }
+            _ if is_liveness => (StatusCode::OK, "alive", "The worker's threads are running."),
             Some(true) => (StatusCode::OK, "healthy", "The worker is ready for requests."),
             Some(false) => (
                 StatusCode::INTERNAL_SERVER_ERROR,

@@ -53,14 +53,22 @@ pub enum Command {
     /// List the bad records that a connector set aside, or deliver them again
     #[command(after_help = "Example:\n  offtake dead-letters list worker.properties orders.json")]
     DeadLetters(crate::dead_letters::Args),
-    /// Report every problem of every file, without using the network
-    #[command(after_help = "Example:\n  offtake validate worker.properties connectors/*.json")]
+    /// Report every problem of every file without using the network, or of a running Connect cluster's connectors
+    #[command(
+        after_help = "Examples:\n  offtake validate worker.properties connectors/*.json\n  offtake validate --worker http://connect:8083 worker.properties"
+    )]
     Validate {
-        #[arg(required_unless_present = "env", value_name = "FILE")]
+        #[arg(required_unless_present_any = ["env", "worker"], value_name = "FILE")]
         files: Vec<PathBuf>,
         /// Check the worker's settings in the CONNECT_* variables too
         #[arg(long)]
         env: bool,
+        /// Say whether each connector of the Connect cluster at this URL would run here. It changes nothing
+        #[arg(long, value_name = "URL")]
+        worker: Option<String>,
+        /// Print that report as a JSON array
+        #[arg(long, requires = "worker")]
+        json: bool,
     },
     /// Print a connector's first records, committing and acknowledging nothing
     #[command(after_help = "Example:\n  offtake preview orders.json --limit 3")]
@@ -74,6 +82,9 @@ pub enum Command {
     /// Show the connectors and tasks of a running worker, with their rates, lags and errors
     #[command(after_help = "Example:\n  offtake status --watch")]
     Status(crate::status::Args),
+    /// Exit with 0 if a running worker is ready, and with 1 if it is not
+    #[command(after_help = "Example:\n  offtake health worker.properties")]
+    Health(crate::health::Args),
     /// Print a shell's completions
     #[command(after_help = "Example:\n  source <(offtake completions bash)")]
     Completions { shell: Shell },

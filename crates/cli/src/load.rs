@@ -94,11 +94,15 @@ pub fn load_sources(paths: &[PathBuf]) -> Outcome<Loaded> {
 }
 
 /// Several workers' files, or several versions of one connector, can be checked in one go.
-pub fn validate(paths: &[PathBuf], variables: Option<&Variables>) -> Outcome {
+pub fn load_offline(paths: &[PathBuf], variables: Option<&Variables>) -> Outcome<Checked> {
     if variables.is_some_and(Variables::is_empty) {
         return Err(ExitError::Usage("--env was given, but no CONNECT_* variable is set".into()));
     }
-    check(paths, variables, Purpose::Validation, |config| config)?;
+    check(paths, variables, Purpose::Validation, |config| config)
+}
+
+pub fn validate(paths: &[PathBuf], variables: Option<&Variables>) -> Outcome {
+    load_offline(paths, variables)?;
     if variables.is_some() {
         print(format!("{ENVIRONMENT}: ok"))?;
     }

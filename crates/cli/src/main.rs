@@ -4,6 +4,7 @@ mod args;
 mod dead_letters;
 mod exit;
 mod flags;
+mod health;
 mod infer;
 mod load;
 mod logging;
@@ -17,6 +18,7 @@ mod signals;
 mod sql;
 mod status;
 mod stderr;
+mod survey;
 mod table;
 mod variables;
 mod worker;
@@ -80,8 +82,13 @@ async fn run(args: Args, loggers: Loggers) -> Outcome {
         Command::Completions { shell } => {
             exit::print(args::completions(shell)).map_err(ExitError::from)
         }
-        Command::Validate { files, env } => {
-            load::validate(&files, env.then(|| Variables::read(true)).as_ref())
+        Command::Health(command) => health::run(command).await,
+        Command::Validate { files, env, worker, json } => {
+            let variables = env.then(|| Variables::read(true));
+            match worker {
+                Some(url) => survey::run(&url, &files, variables.as_ref(), json).await,
+                None => load::validate(&files, variables.as_ref()),
+            }
         }
         Command::Preview(command) => preview::run(command).await,
         Command::Infer(command) => infer::run(command).await,

@@ -71,6 +71,18 @@ impl WorkerClient {
         self.call(Method::POST, path, None, Some(body)).await
     }
 
+    /// A GET. `None` is a 404.
+    pub async fn read<T: DeserializeOwned>(&self, path: &[&str]) -> Result<Option<T>> {
+        let body = self.call(Method::GET, path, None, None).await?;
+        // The parser's own error would quote the reply, which may hold a secret.
+        body.map(serde_json::from_value).transpose().map_err(|_| {
+            let path = path.join("/");
+            Error::fatal(format!(
+                "the reply to /{path} is not what Connect answers; check --worker"
+            ))
+        })
+    }
+
     /// One of our own routes, under `/offtake`.
     pub async fn report<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
         let body = self.call(Method::GET, &["offtake", name], None, None).await?;

@@ -26,7 +26,7 @@ pub fn check(config: &Config, keys: &[&Key], worker: &Config, problems: &mut Pro
     }
 }
 
-fn files_named(name: &str, value: &str, keys: &[&Key]) -> Vec<String> {
+pub fn files_named(name: &str, value: &str, keys: &[&Key]) -> Vec<String> {
     // Key and trust stores sit in families of keys, such as a producer's overrides.
     if name.ends_with(".location")
         || keys.iter().any(|key| key.kind == Kind::Path && key.matches(name))

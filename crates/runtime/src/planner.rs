@@ -26,7 +26,7 @@ pub struct Planner {
     /// With its references resolved.
     pub worker: Config,
     written_worker: Config,
-    providers: Providers,
+    pub(crate) providers: Providers,
     /// For the worker's own references.
     worker_lookup: Lookup,
 }

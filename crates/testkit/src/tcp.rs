@@ -8,6 +8,17 @@ use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
+/// For a server whose port must be known before it starts. The port lies below those that the kernel
+/// hands to outgoing connections, so none of them can take it meanwhile.
+pub fn free_port() -> u16 {
+    loop {
+        let port = fastrand::u16(2_000..10_000);
+        if std::net::TcpListener::bind(("0.0.0.0", port)).is_ok() {
+            return port;
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Link {
     Up,

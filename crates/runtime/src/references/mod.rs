@@ -4,7 +4,7 @@
 mod aws;
 mod kubernetes;
 mod remote;
-mod syntax;
+pub(crate) mod syntax;
 mod unchecked;
 
 use std::collections::BTreeMap;
@@ -121,6 +121,11 @@ impl Providers {
         problems: &mut Problems,
     ) -> Config {
         self.resolve_with(&BTreeMap::new(), config, lookup, problems)
+    }
+
+    /// Whether a config that comes over REST can use the provider of this name.
+    pub(crate) fn serves(&self, name: &str) -> bool {
+        self.declared.get(name).is_some_and(|provider| !matches!(provider, Provider::Missing))
     }
 
     /// The references that `Lookup::Never` leaves as they are.

@@ -7,7 +7,7 @@ const CERTAIN: [&str; 3] = ["is not a known key", "is not supported", "cannot re
 
 /// Each is a key, and a reference in its value that only a service can resolve.
 #[derive(Default)]
-pub struct Unchecked(pub(super) Vec<(String, String)>);
+pub struct Unchecked(pub(crate) Vec<(String, String)>);
 
 impl Unchecked {
     pub fn is_empty(&self) -> bool {

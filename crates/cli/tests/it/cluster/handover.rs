@@ -33,7 +33,7 @@ impl JvmWorker {
             "-XX:+UseSerialGC",
             "-XX:TieredStopAtLevel=1",
             "-cp",
-            &services::address("connect_classpath"),
+            &services::address("connect_pubsub_classpath"),
         ])
         .arg("org.apache.kafka.connect.cli.ConnectDistributed")
         .arg(properties)

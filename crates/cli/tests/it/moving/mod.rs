@@ -22,4 +22,5 @@ mod rolling_exactly_once;
 mod secrets_manager;
 mod start_times;
 mod strimzi;
+mod survey;
 mod variables;

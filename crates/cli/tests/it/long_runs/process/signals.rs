@@ -95,6 +95,7 @@ async fn with_every_async_thread_stuck_health_says_so_and_sigterm_ends_the_proce
     let waiting = rest.request("GET /connectors").timeout(Duration::from_millis(300));
     assert!(waiting.send().await.is_err_and(|error| error.is_timeout()));
     until("a report of it", async || health(&rest).await == 500).await;
+    assert_eq!(rest.call("GET /health?live", json!(null)).await.0, 500);
     worker.terminate().await.failure(1, &["still not stopped 0.5 s after the signal"]);
 }
 
