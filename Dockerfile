@@ -12,3 +12,7 @@ COPY --from=build /src/target/release/offtake /usr/local/bin/offtake
 USER 10001
 WORKDIR /var/lib/offtake
 ENTRYPOINT ["offtake"]
+# The worker's settings come from CONNECT_* variables, as in Confluent's image.
+CMD ["distributed"]
+EXPOSE 8083
+HEALTHCHECK --interval=10s --timeout=10s --start-period=60s CMD ["offtake", "health"]

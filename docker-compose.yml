@@ -1,4 +1,5 @@
 # Kafka, a Kinesis and a Pub/Sub emulator, and a worker that runs the example connectors.
+# The worker's console is at http://localhost:8083/ui.
 #
 #   docker compose up --build
 #   docker compose exec kafka /opt/kafka/bin/kafka-console-consumer.sh \
@@ -72,8 +73,12 @@ services:
       seed: { condition: service_completed_successfully }
     volumes:
       - ./connectors:/connectors:ro
+    # The API has no login here, so only this machine may reach it.
+    ports:
+      - 127.0.0.1:8083:8083
     command:
       - standalone
+      - --listen=0.0.0.0:8083
       - /connectors/kafka/examples/worker.properties
       - /connectors/kinesis/examples/orders-to-kafka.json
       - /connectors/pubsub/examples/events-to-kafka.json
