@@ -22,6 +22,7 @@ mod read_only;
 mod registry_login;
 mod rolling_exactly_once;
 mod secrets_manager;
+mod shared_offsets;
 mod start_times;
 mod strimzi;
 mod survey;
