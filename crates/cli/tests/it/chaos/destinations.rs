@@ -187,7 +187,9 @@ impl Destination {
         let (trap, mut url) = Trap::before(&url, &name).await;
         if let Some((_, server)) = url.split_once('@') {
             let scheme = url.split(':').next().unwrap();
-            url = format!("{scheme}://{name}:{DESTINATION_SECRET}@{server}?socket_timeout=10");
+            // After a refused password the worker would try TLS, which hides orders from the trap.
+            let options = "socket_timeout=10&sslmode=disable";
+            url = format!("{scheme}://{name}:{DESTINATION_SECRET}@{server}?{options}");
         }
         let settings = json!({
             "name": name, "destination.type": "sql", "destination.sql.url": url,
