@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use offtake_api::Settings;
 use offtake_core::config::{Config, NAME, Problems, Severity};
 use offtake_runtime::files::{self, ConfigFile, Document};
-use offtake_runtime::references::Unchecked;
 use offtake_runtime::{ConnectorPlan, Origin, Planner, keys};
 
 use crate::exit::{ExitError, Outcome, print, tell};
@@ -176,10 +175,6 @@ fn check_connectors(
     purpose: Purpose,
     adjust: fn(Config) -> Config,
 ) -> Vec<(Config, Option<ConnectorPlan>)> {
-    let of_worker = match purpose {
-        Purpose::Validation => planner.unchecked(&planner.worker),
-        Purpose::Command | Purpose::Worker => Unchecked::default(),
-    };
     let mut names = BTreeMap::new();
     let mut connectors = Vec::new();
     for Document { place, config, problems } in documents {
@@ -200,10 +195,12 @@ fn check_connectors(
         } else {
             let plan = planner.plan_offline(&config, problems);
             let unchecked = planner.unchecked(&config);
-            unchecked.excuse(problems);
-            of_worker.excuse(problems);
             if purpose == Purpose::Validation {
+                unchecked.excuse(problems);
+                planner.unchecked(&planner.worker).excuse(problems);
                 unchecked.warn(problems);
+            } else {
+                unchecked.defer(problems);
             }
             plan
         };

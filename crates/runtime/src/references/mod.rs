@@ -134,11 +134,12 @@ impl Providers {
         for (name, value) in config.values() {
             syntax::replace(value, |reference| {
                 if let Some(Provider::Remote(_)) = self.declared.get(reference.provider) {
-                    found.push((name.clone(), reference.whole.to_owned()));
+                    found.push((name.clone(), reference.provider.to_owned()));
                 }
                 String::new()
             });
         }
+        found.dedup();
         Unchecked(found)
     }
 

@@ -10,8 +10,8 @@ use axum::{Json, Router};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use offtake_testkit::process::Sandbox;
+use offtake_testkit::serve;
 use offtake_testkit::tls::TlsFront;
-use offtake_testkit::{serve, until};
 use serde_json::{Value, json};
 
 use super::file_stream::source;
@@ -94,18 +94,26 @@ fn calls_for(cluster: &Shared, name: &str) -> usize {
 #[tokio::test(flavor = "multi_thread")]
 async fn secrets_and_config_maps_are_read_by_a_worker_and_never_by_validate() {
     let (sandbox, cluster) = pod().await;
-    sandbox
-        .write("w.properties", format!("{WORKER}offset.flush.interval.ms=${{secrets:app:size}}"));
+    let own =
+        "offset.flush.interval.ms=${secrets:app:size}\nbootstrap.servers=${maps:kafka:servers}";
+    sandbox.write("w.properties", format!("{WORKER}{own}"));
     let references = json!({
         "file": "${secrets:shop/app:file}", "batch.size": "${secrets:shop/app:size}",
         "topic": "${maps:other/names:topic}-${old:ACCOUNT}",
     });
     sandbox.write_json("c.json", &source(references));
+    let login = json!({
+        "topic": "t", "producer.override.security.protocol": "SASL_SSL",
+        "producer.override.sasl.mechanism": "PLAIN", "producer.override.sasl.jaas.config": "${secrets:app:jaas}",
+    });
+    sandbox.write_json("login.json", &source(login));
     let unchecked = [
-        "w.properties: offset.flush.interval.ms: ${secrets:app:size} was not checked",
-        "c.json: batch.size: ${secrets:shop/app:size} was not checked",
+        "w.properties: bootstrap.servers: was not checked, since the provider maps needs the network",
+        "w.properties: offset.flush.interval.ms: was not checked",
+        "c.json: batch.size: was not checked",
+        "login.json: producer.override.sasl.jaas.config: was not checked",
     ];
-    sandbox.run(&["validate", "w.properties", "c.json"]).await.failure(0, &unchecked);
+    sandbox.run(&["validate", "w.properties", "c.json", "login.json"]).await.failure(0, &unchecked);
     assert!(cluster.lock().unwrap().calls.is_empty());
 
     sandbox.write("w.properties", WORKER);
@@ -125,6 +133,15 @@ async fn secrets_and_config_maps_are_read_by_a_worker_and_never_by_validate() {
         let exit = sandbox.run(&["preview", "w.properties", "c.json"]).await.failure(2, &[message]);
         assert!(!exit.stderr.contains(PASSWORD));
     }
+
+    // The worker's own references are looked up before it starts.
+    sandbox.write_json("c.json", &source(json!({})));
+    sandbox.write(
+        "w.properties",
+        format!("{WORKER}offset.storage.file.filename=${{maps:other/names:topic}}"),
+    );
+    sandbox.catch_up(TO_KAFKA).await.success();
+    assert!(sandbox.path("orders").exists());
 
     // The token goes only to a server that the account's own authority vouches for.
     let stranger = TlsFront::start("127.0.0.1:1", "http/1.1").await;
@@ -165,7 +182,7 @@ async fn a_task_that_retries_gets_a_changed_secret_and_asks_ever_more_seldom() {
     let began = Instant::now();
     sandbox.write_json("c.json", &source(json!({"file": "${secrets:app:file}"})));
     let mut worker = sandbox.start(TO_KAFKA);
-    until("a renewal", async || calls_for(&cluster, "app") == 2).await;
+    worker.until("a renewal", async |_| calls_for(&cluster, "app") == 2).await;
     cluster.lock().unwrap().file = "in.txt";
     worker.until_printed(1).await;
     // The pauses are 2 s and then 4 s, where a file is read each second.
