@@ -140,7 +140,6 @@ pub const KEYS: &[Key] = &[
     Key::text("regex.timeout.ms", "Shard ids are matched in linear time.").no_effect(),
     Key::text("authentication.method", "The `aws.*` keys say how to sign in.").no_effect(),
     Key::text("datapreview.schemas.enable", "It serves Confluent Cloud's preview.").no_effect(),
-    Key::family("confluent.", "Offtake needs no licence.").no_effect(),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

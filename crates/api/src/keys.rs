@@ -85,6 +85,11 @@ pub const WORKER: &[Key] = &[
     ALLOWED_ORIGINS,
     ALLOWED_METHODS,
     RESPONSE_HEADERS,
+    Key::list(
+        "rest.servlet.initializor.classes",
+        "Confluent's login for the API is not built in; use rest.extension.classes with Kafka's BasicAuthSecurityRestExtension.",
+    )
+    .refused(),
     Key::family(
         "listeners.https.",
         "`ssl.*` settings for HTTPS listeners, in place of the unprefixed ones.",

@@ -127,6 +127,7 @@ async fn keys_that_could_change_the_data_or_the_security_are_errors() {
         "producer.linger.ms=-1",
         "request.timeout.ms=soon",
         "client.dns.lookup=first",
+        "rest.servlet.initializor.classes=io.confluent.common.security.jetty.initializer.InstallBearerOrBasicSecurityHandler",
         &format!("{POLICY}=com.example.Policy"),
     ] {
         let (key, _) = worker.split_once('=').unwrap();
