@@ -6,7 +6,7 @@ use std::sync::Arc;
 use offtake_core::SourcePlan;
 use offtake_core::config::{Config, Problems};
 
-use crate::references::{Lookup, Unchecked, syntax};
+use crate::references::{Lookup, Unchecked, is_same, syntax};
 use crate::{Planner, confine, keys};
 
 const STAND_IN: &str = "unchecked";
@@ -49,7 +49,9 @@ impl Planner {
         let mut certain = first.clone();
         replaced.excuse(&mut certain);
         for problem in first.errors().filter(|one| !certain.errors().any(|other| other == *one)) {
-            config.remove(&problem.key);
+            for (key, _) in replaced.0.iter().filter(|(key, _)| is_same(key, &problem.key)) {
+                config.remove(key);
+            }
         }
 
         let mut found = Problems::default();

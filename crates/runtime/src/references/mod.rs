@@ -20,6 +20,7 @@ pub use self::remote::Lookup;
 use self::remote::Remote;
 use self::syntax::Reference;
 pub use self::unchecked::Unchecked;
+pub(crate) use self::unchecked::is_same;
 use crate::keys;
 
 const FILE: &str = "org.apache.kafka.common.config.provider.FileConfigProvider";

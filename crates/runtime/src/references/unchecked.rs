@@ -3,7 +3,8 @@
 use offtake_core::config::{Problem, Problems, Severity};
 
 /// Errors that hold whatever any value is.
-const CERTAIN: [&str; 3] = ["is not a known key", "is not supported", "cannot resolve"];
+const CERTAIN: [&str; 4] =
+    ["may not be overridden", "is not a known key", "is not supported", "cannot resolve"];
 
 /// Each is a key, and the provider of a reference in its value that only a service can resolve.
 pub struct Unchecked(pub(crate) Vec<(String, String)>);
@@ -33,7 +34,7 @@ impl Unchecked {
 }
 
 /// A Kafka client reports a setting under its own prefix, wherever that was set.
-fn is_same(written: &str, reported: &str) -> bool {
+pub(crate) fn is_same(written: &str, reported: &str) -> bool {
     reported == written
         || reported == written.replace(".override.", ".")
         || reported.split_once('.').is_some_and(|(client, setting)| {

@@ -143,6 +143,11 @@ async fn what_cannot_be_seen_from_here_is_named_and_hides_no_other_problem() {
         "aws.secret.access.key": "${file:/run/aws.properties:secret}",
         "kinesis.region": "${file:/run/aws.properties:region}",
         "tasks.max": "${file:/run/aws.properties:tasks}",
+        "producer.override.security.protocol": "SASL_SSL",
+        "producer.override.sasl.mechanism": "PLAIN",
+        "producer.override.sasl.jaas.config": "${file:/run/kafka.properties:jaas}",
+        "producer.override.ssl.keystore.location": "/run/keys/client.jks",
+        "producer.override.ssl.keystore.password": "${file:/run/kafka.properties:keystore}",
         "value.converter": "io.confluent.connect.avro.AvroConverter",
         "value.converter.schema.registry.url": "${file:/run/registry.properties:url}",
     });
@@ -195,7 +200,9 @@ async fn what_cannot_be_seen_from_here_is_named_and_hides_no_other_problem() {
     assert_reports(&exit, "a/b  [2J", fails, &["500", "cannot sign in with [hidden]"]);
 
     let worker = format!(
-        "bootstrap.servers={NOWHERE}\n{CONVERTERS}\nrest.allowed.paths=/run/keys\nconfig.providers=file,vault\n\
+        "bootstrap.servers={NOWHERE}\n{CONVERTERS}\nrest.allowed.paths=/run/keys\nconfig.providers=file,vault,pod\n\
+         config.providers.pod.class=io.strimzi.kafka.KubernetesSecretConfigProvider\n\
+         security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN\nsasl.jaas.config=${{pod:data/login:jaas}}\n\
          config.providers.file.class=org.apache.kafka.common.config.provider.FileConfigProvider\n\
          config.providers.vault.class=com.example.VaultConfigProvider"
     );
