@@ -20,6 +20,8 @@ jobs:
         with:
           go-version-file: scripts/service/pubsub/go.mod
           cache: false
+      # MySQL, Helm and Compose come from conda-forge.
+      - uses: mamba-org/setup-micromamba@v2
       - uses: actions/cache@v4
         with:
           path: /opt/offtake-cache
