@@ -6,28 +6,37 @@ use serde_json::Value;
 use crate::progress::{self, Identity, SEQUENCE_NUMBER, SHARD_ID};
 use crate::settings::Settings;
 
-const FORM: &str =
-    r#"a Kinesis partition is {"shardId":"<id>"} and its offset is {"sequenceNumber":"<digits>"}"#;
+const FORM: &str = r#"a Kinesis partition is {"shardId":"shardId-<digits>"} and its offset is {"sequenceNumber":"<digits>"}"#;
 
 /// For an offset that an operator wants to store.
 pub fn check_new(partition: Option<&Fields>, offset: Option<&Fields>) -> Result<(), String> {
     let is_exact = |offset: &Fields| {
         offset.len() == 1 && offset.get(SEQUENCE_NUMBER).is_some_and(is_sequence_number)
     };
-    (is_shard(partition) && offset.is_none_or(is_exact)).then_some(()).ok_or_else(|| FORM.into())
+    let is_valid = match (shard_of(partition), offset) {
+        (Some(shard), Some(offset)) => is_shard_id(shard) && is_exact(offset),
+        (Some(_), None) => true,
+        (None, _) => false,
+    };
+    is_valid.then_some(()).ok_or_else(|| FORM.into())
 }
 
 /// It passes whatever a reader can resume from, so also further fields and a number that is exact.
 pub fn check_stored(partition: Option<&Fields>, offset: &Fields) -> Result<(), String> {
     let sequence = offset.get(SEQUENCE_NUMBER);
     let is_readable = sequence.is_some_and(|value| is_sequence_number(value) || value.is_u64());
-    (is_shard(partition) && is_readable).then_some(()).ok_or_else(|| FORM.into())
+    (shard_of(partition).is_some_and(is_shard_id) && is_readable)
+        .then_some(())
+        .ok_or_else(|| FORM.into())
 }
 
-fn is_shard(partition: Option<&Fields>) -> bool {
-    partition.is_some_and(|fields| {
-        fields.len() == 1 && fields.get(SHARD_ID).is_some_and(Value::is_string)
-    })
+fn shard_of(partition: Option<&Fields>) -> Option<&str> {
+    partition.filter(|fields| fields.len() == 1)?.get(SHARD_ID)?.as_str()
+}
+
+/// An id with more in it, such as the stream's name, would match no shard, and its offset would go unused.
+fn is_shard_id(id: &str) -> bool {
+    id.strip_prefix("shardId-").is_some_and(is_digits)
 }
 
 fn is_sequence_number(value: &Value) -> bool {
@@ -52,10 +61,9 @@ impl OffsetTranslator for Settings {
         others: &Fields,
         stored: &Offsets,
     ) -> Result<(OffsetKey, Fields), String> {
-        let is_id = |id: &&str| id.strip_prefix("shardId-").is_some_and(is_digits);
         let shard = shard
             .as_str()
-            .filter(is_id)
+            .filter(|id| is_shard_id(id))
             .ok_or_else(|| format!("{shard} is not a shard's id, such as shardId-000000000000"))?;
         let sequence = match sequence {
             Value::String(digits) if is_digits(digits) => digits,

@@ -5,28 +5,38 @@ use std::path::{Component, Path, PathBuf};
 use offtake_core::config::{Config, Key, Kind, Problems, url};
 use serde_json::Value;
 
-use crate::keys::ALLOWED_PATHS;
+use crate::keys::{ALLOWED_PATHS, READABLE_PATHS};
+
+/// FileStreamSource's key.
+const DELIVERED_FILE: &str = "file";
 
 /// Reports each value of `config` that names a file outside the worker's allowed folders.
 pub fn check(config: &Config, keys: &[&Key], worker: &Config, problems: &mut Problems) {
-    let allowed: Vec<_> = worker
-        .list(&ALLOWED_PATHS)
-        .into_iter()
-        .filter_map(|folder| resolve(Path::new(folder)))
-        .collect();
-    let is_allowed = |path: &Path| {
-        resolve(path).is_some_and(|path| allowed.iter().any(|folder| path.starts_with(folder)))
-    };
     for (name, value) in config.values().keys().filter_map(|name| Some((name, config.get(name)?))) {
-        let mut files = offtake_oauth::files_named(name, value);
-        files.extend(files_named(name, value, keys).into_iter().map(PathBuf::from));
-        if !files.iter().all(|file| is_allowed(file)) {
-            problems.error(name, format!("names a file outside the folders that the worker's {} lists; add its folder there", ALLOWED_PATHS.name));
+        let list = list_for(name);
+        let is_allowed = |path: &PathBuf| {
+            let mut folders = worker.list(&list).into_iter().map(Path::new).filter_map(resolve);
+            resolve(path).is_some_and(|path| folders.any(|folder| path.starts_with(folder)))
+        };
+        if !files_named(name, value, keys).iter().all(is_allowed) {
+            problems.error(name, format!("names a file outside the folders that the worker's {} lists; add its folder there", list.name));
         }
     }
 }
 
-pub fn files_named(name: &str, value: &str, keys: &[&Key]) -> Vec<String> {
+/// The worker's key that lists the folders in which `name` may name a file. A connector that delivers
+/// a file shows it to whoever made the connector, so the folders of credentials are closed to it.
+pub fn list_for(name: &str) -> Key {
+    if name == DELIVERED_FILE { READABLE_PATHS } else { ALLOWED_PATHS }
+}
+
+pub fn files_named(name: &str, value: &str, keys: &[&Key]) -> Vec<PathBuf> {
+    let mut files = offtake_oauth::files_named(name, value);
+    files.extend(paths_in(name, value, keys).into_iter().map(PathBuf::from));
+    files
+}
+
+fn paths_in(name: &str, value: &str, keys: &[&Key]) -> Vec<String> {
     // Key and trust stores sit in families of keys, such as a producer's overrides.
     if name.ends_with(".location")
         || keys.iter().any(|key| key.kind == Kind::Path && key.matches(name))

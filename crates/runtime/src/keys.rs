@@ -63,6 +63,12 @@ pub const PIPELINE_NAME: Key = Key::text(
     "The name of the pipeline, where another connector had already taken it.",
 );
 
+pub const CLOUD_DATA_FORMAT: Key = Key::text(
+        "output.data.format",
+        "Confluent Cloud writes a stream's payloads as bytes. For another format, remove it and set `value.converter`.",
+    )
+    .or("BYTES")
+    .refused();
 const CONFLUENT: Key = Key::family(
     "confluent.",
     "Offtake needs no licence, and reports nothing to Confluent's services.",
@@ -104,12 +110,7 @@ pub const CONNECTOR: &[Key] = &[
         .also(&["cloud.environment", "cloud.provider", "kafka.dedicated", "kafka.user.id"])
         .no_effect(),
     Key::text("auto.restart.on.user.error", "A failed task waits to be restarted.").no_effect(),
-    Key::text(
-        "output.data.format",
-        "Confluent Cloud writes a stream's payloads as bytes. For another format, remove it and set `value.converter`.",
-    )
-    .or("BYTES")
-    .refused(),
+    CLOUD_DATA_FORMAT,
     Key::flag("csfle.enabled", false, "Confluent's encryption of fields is not built in.").refused(),
     Key::text(
         "provider.integration.id",
@@ -157,6 +158,10 @@ pub const ALLOWED_PATHS: Key = Key::list(
     "rest.allowed.paths",
     "The folders in which a config that came over REST may read and write files. By default there are none.",
 );
+pub const READABLE_PATHS: Key = Key::list(
+    "rest.readable.paths",
+    "The folders whose files a FileStreamSource that came over REST may deliver. By default there are none.",
+);
 
 pub const WORKER: &[Key] = &[
     OFFSETS_FILE,
@@ -175,4 +180,5 @@ pub const WORKER: &[Key] = &[
     EXACTLY_ONCE,
     TRACK_TOPICS,
     ALLOWED_PATHS,
+    READABLE_PATHS,
 ];

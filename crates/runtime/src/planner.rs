@@ -144,6 +144,7 @@ impl Planner {
             config.set(NAME.name, pipeline);
         }
         cloud::name_auth_mode(&mut config);
+        cloud::check_data_format(&config, problems);
         config.remember_secrets(&self.plugins.connector_keys().collect::<Vec<_>>());
         config.keep_secrets_of(worker);
         offtake_registry::inheritance::of_connector(&mut config, worker);

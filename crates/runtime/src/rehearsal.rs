@@ -7,7 +7,7 @@ use offtake_core::SourcePlan;
 use offtake_core::config::{Config, Problems};
 
 use crate::references::{Lookup, Unchecked, is_same, syntax};
-use crate::{Planner, confine, keys};
+use crate::{Planner, cloud, confine, keys};
 
 const STAND_IN: &str = "unchecked";
 const URL_STAND_IN: &str = "https://unchecked.invalid";
@@ -26,6 +26,8 @@ pub struct Rehearsal {
     pub unchecked: Vec<(String, String)>,
     /// As converters see it. It holds stand-ins, so it must not be opened.
     pub source: Option<Arc<dyn SourcePlan>>,
+    /// For a config from Confluent Cloud, the converters that stand in for the worker's.
+    pub cloud_converters: Option<Config>,
 }
 
 impl Planner {
@@ -59,6 +61,8 @@ impl Planner {
         replaced.excuse(&mut found);
         self.unchecked(&self.worker).excuse(&mut found);
         rehearsal.problems.absorb("", found);
+        cloud::name_auth_mode(&mut config);
+        rehearsal.cloud_converters = cloud::converters(&config);
         rehearsal.source = self.source_for_converters(&config);
         rehearsal
     }
@@ -103,7 +107,7 @@ impl Planner {
             confine::check(&alone, &known, &self.worker, &mut rehearsal.problems);
             rehearsal.note(name, "names a file, which was not read".into());
         } else {
-            let key = keys::ALLOWED_PATHS.name;
+            let key = confine::list_for(name).name;
             let reason = format!("names a file, whose folder the worker must list in {key}");
             rehearsal.note(name, reason);
         }

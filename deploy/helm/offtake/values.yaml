@@ -9,6 +9,7 @@ image:
   repository: offtake
   # The default is the chart's appVersion.
   tag: ""
+  # As in a pod: [{name: registry-login}]
   pullSecrets: []
 
 api:

@@ -11,7 +11,7 @@ use offtake_core::{
 
 use super::lines::{self, Line, Payloads};
 use super::reader::{Chunk, Found, Reader};
-use super::sample::Sample;
+use super::sample::{AHEAD, BEHIND, Sample};
 use super::{FILENAME, POSITION};
 
 const POLL: Duration = Duration::from_millis(200);
@@ -40,7 +40,8 @@ impl FileSource {
                 Error::fatal(format!("the offset of {slot} has no {POSITION}; set it or reset it"))
             })?,
         };
-        let reader = Reader::new(file, position, Sample::in_notes(&committed.notes));
+        let [sample, ahead] = [BEHIND, AHEAD].map(|name| Sample::in_notes(&committed.notes, name));
+        let reader = Reader::new(file, position, sample, ahead);
         let partition = Partition {
             slot,
             stream: file.into(),
@@ -58,12 +59,14 @@ impl FileSource {
             let (Some(first), Some(last)) = (lines.first(), lines.last()) else {
                 return;
             };
-            // These notes are committed when only a part of the batch is, and any part has the first line.
-            let notes = chunk.sample(first.end).to_notes();
-            let partition = Arc::new(Partition { notes, ..self.partition.clone() });
             let sample = chunk.sample(last.end);
+            // These notes are committed when only a part of the batch is, and any part has the first line.
+            let notes =
+                Fields::from_iter([chunk.sample(first.end).to_note(BEHIND), sample.to_note(AHEAD)]);
+            let partition = Arc::new(Partition { notes, ..self.partition.clone() });
             let offset = Fields::from_iter([(POSITION.into(), sample.end.into())]);
-            let checkpoint = Checkpoint { offset: Some(offset), notes: sample.to_notes() };
+            let notes = Fields::from_iter([sample.to_note(BEHIND)]);
+            let checkpoint = Checkpoint { offset: Some(offset), notes };
             let now = now_millis();
             let records: Vec<_> = lines.iter().map(|line| self.record(chunk, line, now)).collect();
             let permit = sender.budget.reserve(records.iter().map(Record::weight).sum()).await;

@@ -47,13 +47,15 @@ pub struct Reader {
     position: u64,
     /// `None` at the start of the file, and for an offset that a JVM worker or a person has stored.
     sample: Option<Sample>,
+    /// The end of a batch of which only a part was committed, until the file has been checked against it.
+    ahead: Option<Sample>,
     /// The file's length and time when it last had no new line, which saves reading it at each poll.
     when_idle: Option<(u64, SystemTime)>,
 }
 
 impl Reader {
-    pub fn new(path: &str, position: u64, sample: Option<Sample>) -> Self {
-        Self { path: path.into(), file: None, position, sample, when_idle: None }
+    pub fn new(path: &str, position: u64, sample: Option<Sample>, ahead: Option<Sample>) -> Self {
+        Self { path: path.into(), file: None, position, sample, ahead, when_idle: None }
     }
 
     pub fn read(&mut self) -> Result<Found> {
@@ -102,7 +104,31 @@ impl Reader {
             self.check_length(metadata.len())?;
             self.adopt_offset(&file).map_err(|error| self.unreadable(error))?;
         }
+        if let Some(ahead) = self.ahead.take() {
+            self.check_length(metadata.len())?;
+            self.check_partial_batch(&file, &ahead)?;
+        }
         Ok(Some(file))
+    }
+
+    /// No sample ends at such an offset. A change further on is often the repair of the line that
+    /// stopped the task, so it is allowed if the offset still begins a line.
+    fn check_partial_batch(&self, file: &File, ahead: &Sample) -> Result<()> {
+        if sample_at(file, ahead.end).map_err(|error| self.unreadable(error))? == *ahead {
+            return Ok(());
+        }
+        self.check_sample(file)?;
+        let start = start_of_line(file, self.position).map_err(|error| self.unreadable(error))?;
+        if start != self.position {
+            return Err(self.changed("no line begins there now"));
+        }
+        tracing::warn!(
+            "{} has changed since the task stopped at byte {}; going on from there. \
+             If it is another file, reset the offsets to read its earlier lines",
+            self.path,
+            self.position
+        );
+        Ok(())
     }
 
     /// Kafka's connector counts characters but resumes by skipping bytes, so after text that is not

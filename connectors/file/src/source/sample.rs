@@ -3,12 +3,15 @@
 
 use offtake_core::Fields;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_64;
 
 /// Stored samples depend on this and on the hash. To change either, give the note a new name.
 pub const SAMPLE_BYTES: usize = 1024;
-const NOTE: &str = "sample";
+/// The note with the sample that the file must still match.
+pub const BEHIND: &str = "sample";
+/// When only a part of a batch is committed, the note with the sample at the batch's end.
+pub const AHEAD: &str = "sample.ahead";
 
 /// A hash of the bytes just before a place in the file.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,11 +27,11 @@ impl Sample {
         Self { end, hash: format!("{:016x}", xxh3_64(bytes)) }
     }
 
-    pub fn in_notes(notes: &Fields) -> Option<Self> {
-        Self::deserialize(notes.get(NOTE)?).ok()
+    pub fn in_notes(notes: &Fields, name: &str) -> Option<Self> {
+        Self::deserialize(notes.get(name)?).ok()
     }
 
-    pub fn to_notes(&self) -> Fields {
-        Fields::from_iter([(NOTE.to_owned(), json!(self))])
+    pub fn to_note(&self, name: &str) -> (String, Value) {
+        (name.to_owned(), json!(self))
     }
 }

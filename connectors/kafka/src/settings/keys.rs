@@ -110,6 +110,8 @@ const MAX_IDLE: Clamped = Clamped::new(
     0,
     INT,
 );
+/// librdkafka keeps metadata for three times this, in microseconds that must fit 32 bits. Above that
+/// its cache is always stale, and it finds no topic.
 const METADATA_AGE: Clamped = Clamped::new(
     Key::int(
         "metadata.max.age.ms",
@@ -118,7 +120,7 @@ const METADATA_AGE: Clamped = Clamped::new(
         "How often the worker's own clients ask for the topics' leaders.",
     ),
     100,
-    HOUR,
+    700_000,
 );
 const REBOOTSTRAP_TRIGGER: Clamped = Clamped::new(
     Key::int(

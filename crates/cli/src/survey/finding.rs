@@ -46,18 +46,24 @@ impl Finding {
         }
         let mut rehearsal = planner.rehearse(config, worker);
         for key in [KEY_CONVERTER, VALUE_CONVERTER] {
-            if worker == WorkerSettings::Assumed && !config.is_set(&key) {
+            let is_known = config.is_set(&key) || rehearsal.cloud_converters.is_some();
+            if worker == WorkerSettings::Assumed && !is_known {
                 let reason = "comes from the worker's settings, which were not given";
                 rehearsal.note(key.name, reason.into());
             }
         }
-        let Rehearsal { problems, unchecked, source } = rehearsal;
+        let Rehearsal { problems, unchecked, source, cloud_converters } = rehearsal;
         let offsets = Offsets::of(&connector.name, source.as_deref(), cluster).await;
         let of_severity = |severity| {
             problems.iter().filter(|problem| problem.severity == severity).map(printable).collect()
         };
-        let of_worker = (worker == WorkerSettings::Given).then_some(&planner.worker);
-        let source = source.filter(|_| uses_converters(config, &planner.worker, Medium::Kafka));
+        let (owner, defaults) = match &cloud_converters {
+            Some(converters) => ("Cloud's", converters),
+            None => ("the worker's", &planner.worker),
+        };
+        let source = source.filter(|_| uses_converters(config, defaults, Medium::Kafka));
+        let are_known = cloud_converters.is_some() || worker == WorkerSettings::Given;
+        let defaults = are_known.then_some(defaults);
         Self {
             name: printable(&connector.name),
             would_run: !problems.has_errors() && offsets.state != State::Foreign,
@@ -67,7 +73,7 @@ impl Finding {
                 .iter()
                 .map(|(key, why)| printable(format!("{key}: {why}")))
                 .collect(),
-            records: source.map(|source| printable(records(&*source, config, of_worker))),
+            records: source.map(|source| printable(records(&*source, config, owner, defaults))),
             offsets: Some(offsets),
         }
     }
@@ -88,7 +94,13 @@ impl Finding {
     }
 }
 
-fn records(source: &dyn SourcePlan, connector: &Config, worker: Option<&Config>) -> String {
+/// `defaults` are the converters that `owner` gives a connector without its own, if they are known.
+fn records(
+    source: &dyn SourcePlan,
+    connector: &Config,
+    owner: &str,
+    defaults: Option<&Config>,
+) -> String {
     let (key, value) = match source.shape() {
         _ if source.is_text() => ("null".into(), "a string".into()),
         Shape::Structs { key, value } if !source.converts_bare_payload() => {
@@ -100,9 +112,9 @@ fn records(source: &dyn SourcePlan, connector: &Config, worker: Option<&Config>)
         }
     };
     let converter =
-        |key: &Key| match (connector.text(key), worker.and_then(|worker| worker.text(key))) {
+        |key: &Key| match (connector.text(key), defaults.and_then(|defaults| defaults.text(key))) {
             (Some(class), _) => class.to_owned(),
-            (None, Some(class)) => format!("the worker's {class}"),
+            (None, Some(class)) => format!("{owner} {class}"),
             (None, None) => "the worker's converter".to_owned(),
         };
     format!(

@@ -108,7 +108,11 @@ fn a_table_gets_each_row_as_written() {
 fn nothing_of_one_csv_payload_carries_over_to_the_next() {
     let encoder = plan(Medium::Table, "in=csv|in.flexible=false").unwrap();
     let shown = |payload: &str| encode_with(&*encoder, Medium::Table, payload.as_bytes());
-    assert_eq!(shown("a,\"open").unwrap(), [r#"["a","open"]"#]);
+    assert!(shown("a,\"open").unwrap_err().contains("ends inside a quoted field"));
+    assert!(shown("a,\"open\n").is_err());
+    for end in ["", "\n", "\r", "\r\n", "\n\n"] {
+        assert_eq!(shown(&format!("a,\"b\n\"{end}")).unwrap(), [r#"["a","b\n"]"#]);
+    }
     assert!(shown("1\n2,3\n4").is_err());
     assert_eq!(shown("x,y,z").unwrap(), [r#"["x","y","z"]"#]);
 }

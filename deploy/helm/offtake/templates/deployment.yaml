@@ -1,3 +1,6 @@
+{{- if kindIs "float64" .Values.image.tag }}
+{{- fail "image.tag is a number, whose digits YAML may have changed; put it in quotes" }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:

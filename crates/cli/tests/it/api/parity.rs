@@ -16,12 +16,14 @@ use crate::cluster::handover::JvmWorker;
 use crate::jvm::worker::JSON_CONVERTERS;
 use crate::sandbox;
 
-const FORM_DIFFERENCES: [&str; 8] = [
+const FORM_DIFFERENCES: [&str; 10] = [
     "converter.type: not listed",
     "errors.retry.delay.max.ms: default_value",
     "offset.field: not listed",
+    "org.apache.kafka.connect.file.FileStreamSinkConnector is no \"sink\"",
     "replace.null.with.default: not listed",
     "schemas.cache.size: type",
+    "topic: required",
     "value.converter.converter.type: not listed",
     "value.converter.schemas.cache.size: type",
     "value.literal: required",

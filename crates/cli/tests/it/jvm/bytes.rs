@@ -257,7 +257,8 @@ async fn every_converter_and_transform_gives_the_jvms_bytes() {
 
 /// We have every plugin that the JVM lists, and each has a case.
 fn assert_covers(plugins: &Value, cases: &[Case]) {
-    let listed = plugins.as_array().unwrap().iter().filter(|plugin| plugin["type"] != "source");
+    let is_connector = |plugin: &Value| plugin["type"] == "source" || plugin["type"] == "sink";
+    let listed = plugins.as_array().unwrap().iter().filter(|plugin| !is_connector(plugin));
     let listed: BTreeSet<_> =
         listed.map(|p| (p["class"].as_str().unwrap(), p["type"].as_str().unwrap())).collect();
     let ours = offtake_format::plugins().into_iter().map(|own| (own.class, own.kind.name()));

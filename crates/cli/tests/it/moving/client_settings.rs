@@ -34,7 +34,7 @@ const HIGHEST: &[Clamp] = &[
     ("connections.max.idle.ms", LONG, INT),
     ("retry.backoff.max.ms", LONG, "300000"),
     ("reconnect.backoff.max.ms", LONG, "3600000"),
-    ("metadata.max.age.ms", LONG, "3600000"),
+    ("metadata.max.age.ms", LONG, "700000"),
     ("metadata.recovery.rebootstrap.trigger.ms", LONG, INT),
     ("socket.connection.setup.timeout.ms", LONG, INT),
     ("max.request.size", INT, "1000000000"),

@@ -90,6 +90,12 @@ async fn what_only_cloud_can_do_is_refused_with_the_way_out() {
         ("All", json!({"kafka.api.secret": null}), 2, "kafka.api.secret: is required"),
         ("All", json!({"kafka.api.secret": "****************"}), 2, "put the secret back"),
         ("All", json!({"kafka.endpoint": "broker"}), 2, "kafka.endpoint: found \"broker\""),
+        (
+            "All",
+            json!({"output.data.format": "BYTES", "kafka.auth.mode": null, "kafka.api.key": null, "kafka.api.secret": null}),
+            2,
+            "output.data.format: is Confluent Cloud's key",
+        ),
         ("All", json!({"output.data.format": "AVRO"}), 2, "set `value.converter`"),
         (
             "All",

@@ -67,7 +67,8 @@ async fn what_cannot_be_a_line_stops_the_task_after_the_lines_before_it() {
     sandbox.write("in.txt", "GOOD\ncafé\n");
     sandbox.catch_up(ALONE).await.failure(1, &["truncated or replaced"]);
     sandbox.write("in.txt", "good\ncafé\n");
-    assert_eq!(printed(sandbox.catch_up(ALONE).await), ["café"]);
+    let exit = sandbox.catch_up(ALONE).await.failure(0, &["has changed since the task stopped"]);
+    assert_eq!(printed(exit), ["café"]);
 
     let file = OpenOptions::new().append(true).open(sandbox.path("in.txt")).unwrap();
     file.set_len(65 << 20).unwrap();
@@ -80,10 +81,19 @@ async fn what_cannot_be_a_line_stops_the_task_after_the_lines_before_it() {
     sandbox.catch_up(ALONE).await.failure(1, &["is not a regular file"]);
 }
 
+#[tokio::test]
+async fn another_file_with_the_same_header_is_not_read_from_within_a_line() {
+    let sandbox = with_connector(&as_text(json!({})));
+    sandbox.write("in.txt", b"id,name\n1,aaa\n2,bbb\n3,\xff\n");
+    assert_eq!(sandbox.catch_up(ALONE).await.failure(1, &["bad record"]).documents().len(), 3);
+    sandbox.write("in.txt", "id,name\n100,alice\n200,bob\n300,carol\n");
+    assert_eq!(sandbox.catch_up(ALONE).await.failure(1, &["no line begins there"]).stdout(), "");
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_file_is_awaited_and_followed_and_never_swapped_in_silence() {
     let sandbox = sandbox();
-    sandbox.write("w.properties", "rest.allowed.paths=.");
+    sandbox.write("w.properties", "rest.readable.paths=.");
     let (mut worker, rest) = serving(&sandbox, &["w.properties"]).await;
     rest.create("c", as_text(json!({}))).await;
     let task_says = async |state: &str, words: &str| {
@@ -123,13 +133,13 @@ async fn a_file_is_awaited_and_followed_and_never_swapped_in_silence() {
 #[tokio::test(flavor = "multi_thread")]
 async fn over_rest_it_reads_only_allowed_folders_and_its_offset_can_be_set() {
     let sandbox = sandbox();
-    sandbox.write("w.properties", "rest.allowed.paths=data");
+    sandbox.write("w.properties", "rest.readable.paths=data\nrest.allowed.paths=.");
     sandbox.write("data/in.txt", "one\r\ntwo\r\nthree\r\n");
     let (mut worker, rest) = serving(&sandbox, &["w.properties"]).await;
     for file in ["w.properties", "data/../w.properties"] {
         let config = as_text(json!({"file": file}));
         let (status, reply) = rest.call("PUT /connectors/c/config", config).await;
-        assert!(status == 400 && reply.to_string().contains("rest.allowed.paths"), "{reply}");
+        assert!(status == 400 && reply.to_string().contains("rest.readable.paths"), "{reply}");
     }
 
     let config = as_text(json!({"file": "data/in.txt"}));

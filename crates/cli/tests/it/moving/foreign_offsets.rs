@@ -70,6 +70,7 @@ async fn each_is_listed_and_stops_the_task_until_it_is_cleared_over_rest() {
         entry(shard.clone(), json!({"position": "1"})),
         entry(json!({"shardId": shard_id(1)}), json!("not a map")),
         entry(Value::Null, json!({"position": "1"})),
+        entry(json!({"shardId": format!("s:{}", shard_id(0))}), json!({"sequenceNumber": "1"})),
     ]
     .map(|entry| record(&entry))
     .to_vec();
@@ -82,7 +83,7 @@ async fn each_is_listed_and_stops_the_task_until_it_is_cleared_over_rest() {
         sandbox.write("w.properties", "offset.storage.file.filename=connect.offsets");
         sandbox.write("connect.offsets", connects_file(&records));
         let (mut worker, rest) = serving(&sandbox, &["w.properties", "c.json"]).await;
-        assert!(failure(&rest).await.contains("and 4 more"));
+        assert!(failure(&rest).await.contains("and 5 more"));
         let entries = listed(&rest).await;
         assert_eq!(entries.len(), records.len(), "{entries:?}");
         if clears_all_at_once {

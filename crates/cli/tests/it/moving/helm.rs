@@ -58,6 +58,9 @@ async fn its_objects_fit_together_and_grant_only_what_is_asked() {
     assert!(refusal.contains("--set-file worker=FILE"), "{refusal}");
 
     sandbox.write("w.properties", "group.id=a");
+    let numbered = json!({"image": {"tag": 20261231}});
+    let refusal = helm(&sandbox, &["template", "orders"], numbered).await.unwrap_err();
+    assert!(refusal.contains("put it in quotes"), "{refusal}");
     let plain = render(&sandbox, json!({})).await;
     let pod = &plain["Deployment"]["spec"]["template"];
     let (labels, budget) = (&pod["metadata"]["labels"], &plain["PodDisruptionBudget"]["spec"]);

@@ -24,7 +24,7 @@ config.providers.secrets.param.service.account.dir=account
 config.providers.maps.class=io.strimzi.kafka.KubernetesConfigMapConfigProvider
 config.providers.maps.param.service.account.dir=${old:ACCOUNT}
 config.providers.old.class=io.strimzi.kafka.EnvVarConfigProvider
-rest.allowed.paths=.
+rest.readable.paths=.
 ";
 const PASSWORD: &str = "Hunter2-from-the-cluster";
 

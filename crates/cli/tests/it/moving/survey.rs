@@ -172,6 +172,14 @@ async fn what_cannot_be_seen_from_here_is_named_and_hides_no_other_problem() {
         })),
         "exact": kinesis(json!({"exactly.once.support": "required"})),
         "old": kinesis(json!({})),
+        "cloud": kinesis(json!({"kafka.api.key": "alice", "kafka.api.secret": SECRET})),
+        "token": kinesis(json!({
+            "producer.override.security.protocol": "SASL_SSL",
+            "producer.override.sasl.mechanism": "OAUTHBEARER",
+            "producer.override.sasl.login.callback.handler.class": "io.strimzi.kafka.oauth.client.JaasClientOauthLoginCallbackHandler",
+            "producer.override.sasl.jaas.config":
+                r#"org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required oauth.access.token.location="/run/other/token";"#,
+        })),
         "a/b \u{1b}[2J": kinesis(json!({})),
     });
     let ours = json!([
@@ -187,7 +195,7 @@ async fn what_cannot_be_seen_from_here_is_named_and_hides_no_other_problem() {
         ("would run", "would run, as far as could be checked", "would not run");
 
     let sandbox = sandbox();
-    let exit = sandbox.run(&["validate", "--worker", &url]).await.failure(2, &["2 of 10"]);
+    let exit = sandbox.run(&["validate", "--worker", &url]).await.failure(2, &["2 of 12"]);
     let unseen = "unchecked: key.converter: comes from the worker's settings";
     let unread = "unchecked: kinesis.region: comes from the provider file";
     assert_reports(&exit, "references", partly, &[unseen, unread, "AvroConverter", "; 1 stored"]);
@@ -196,6 +204,8 @@ async fn what_cannot_be_seen_from_here_is_named_and_hides_no_other_problem() {
     assert_reports(&exit, "outside", partly, &["rest.allowed.paths", "holds the position"]);
     assert_reports(&exit, "confluent", partly, &["warning: confluent.", "value is the payload"]);
     assert_reports(&exit, "exact", partly, &[]);
+    assert_reports(&exit, "token", partly, &["sasl.jaas.config: names a file"]);
+    assert_reports(&exit, "cloud", partly, &["value is the payload, for Cloud's", "ByteArray"]);
     assert_reports(&exit, "old", partly, &["too old to list offsets"]);
     assert_reports(&exit, "a/b  [2J", fails, &["500", "cannot sign in with [hidden]"]);
 
@@ -208,12 +218,13 @@ async fn what_cannot_be_seen_from_here_is_named_and_hides_no_other_problem() {
     );
     sandbox.write("w.properties", worker);
     let exit = sandbox.run(&["validate", "--worker", &url, "w.properties"]).await;
-    let exit = exit.failure(2, &["6 of 10"]);
+    let exit = exit.failure(2, &["7 of 12"]);
     assert_reports(&exit, "references", partly, &[unread]);
     assert_reports(&exit, "vault", fails, &["error: aws.secret.access.key", "vault"]);
     assert_reports(&exit, "unlisted", fails, &["config.providers does not list"]);
     assert_reports(&exit, "inside", partly, &["unchecked: gcp.credentials.file.path"]);
     assert_reports(&exit, "outside", fails, &["error: gcp.credentials", "rest.allowed.paths"]);
+    assert_reports(&exit, "token", fails, &["sasl.jaas.config: names a file outside"]);
     assert_reports(&exit, "confluent", runs, &["for the worker's org.apache"]);
     assert_reports(&exit, "exact", fails, &["exactly.once.source.support"]);
 }

@@ -36,7 +36,7 @@ async fn a_cluster_starts_from_the_variables_of_a_compose_file() {
         .env("CONNECT_VALUE_CONVERTER_SCHEMAS_ENABLE", "false")
         .env("CONNECT_REST_ADVERTISED_HOST_NAME", "connect")
         .env("CONNECT_REST_PORT", "0")
-        .env("CONNECT_REST_ALLOWED_PATHS", ".")
+        .env("CONNECT_REST_READABLE_PATHS", ".")
         .env("CONNECT_OFFSET_STORAGE_PARTITIONS", "1")
         .env("CONNECT_PLUGIN_PATH", "/usr/share/java")
         .env("CONNECT_LOG4J_LOGGERS", "org.reflections=ERROR")

@@ -66,16 +66,26 @@ impl CsvInput {
     ) -> Result<(), Failure> {
         let idle = lock(&self.idle).pop();
         let mut reader = idle.unwrap_or_else(|| self.dialect.from_reader(Cursor::default()));
-        *reader.get_mut() = Cursor::new(payload.into());
+        // The reader takes the end of its input for a closing quote. A line that is whole ends at the
+        // first of these line feeds, so only one with an open quote is read to the very end.
+        let padded = [payload.as_bytes(), b"\n\n"].concat();
+        let end = padded.len() as u64;
+        *reader.get_mut() = Cursor::new(padded);
         reader.seek_raw(SeekFrom::Start(0), csv::Position::new()).map_err(not_csv)?;
-        let outcome = self.parse_lines(reader.records(), position, emit);
+        let mut records = reader.records();
+        let lines = std::iter::from_fn(|| {
+            let line = records.next()?.map_err(not_csv);
+            let is_open = records.reader().position().byte() == end;
+            Some(if is_open { Err(not_csv("it ends inside a quoted field")) } else { line })
+        });
+        let outcome = self.parse_lines(lines, position, emit);
         lock(&self.idle).push(reader);
         outcome
     }
 
     fn parse_lines(
         &self,
-        lines: impl Iterator<Item = csv::Result<StringRecord>>,
+        lines: impl Iterator<Item = Result<StringRecord, EncodeError>>,
         position: &Position,
         emit: &mut Emit,
     ) -> Result<(), Failure> {
@@ -124,8 +134,8 @@ impl CsvInput {
     }
 }
 
-fn read(line: csv::Result<StringRecord>, trims: bool) -> Result<StringRecord, EncodeError> {
-    let mut line = line.map_err(not_csv)?;
+fn read(line: Result<StringRecord, EncodeError>, trims: bool) -> Result<StringRecord, EncodeError> {
+    let mut line = line?;
     if trims {
         line.trim();
     }
