@@ -261,11 +261,7 @@ impl Reader {
             }
             weights.unread -= record.payload.len();
             let unpacked = self.unpacker.unpack(&record, self.hash_keys.as_ref());
-            // A page of records that each inflate to the limit would hold this thread for minutes.
-            if unpacked.is_some() && resumed_at.elapsed() >= LONGEST_UNPACKING {
-                tokio::task::yield_now().await;
-                resumed_at = std::time::Instant::now();
-            }
+            let was_packed = unpacked.is_some();
             match unpacked {
                 None => {
                     self.move_past(&record);
@@ -289,6 +285,12 @@ impl Reader {
                     }
                     self.move_past(&record);
                 }
+            }
+            // A page of records that each inflate to the limit would hold this thread for minutes.
+            // Yielding any earlier would let every shard hold a record that is not yet in the budget.
+            if was_packed && resumed_at.elapsed() >= LONGEST_UNPACKING {
+                tokio::task::yield_now().await;
+                resumed_at = std::time::Instant::now();
             }
         }
         self.task.bad_records.keep(&mut unkept).await?;

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use offtake_core::config::{Config, NAME, Problems};
 use offtake_core::shape::Shape;
 use offtake_core::{
-    Batch, BatchSender, Checkpoint, Destination, DestinationPlan, DestinationPlugin, Fields,
+    Batch, BatchSender, Checkpoint, Destination, DestinationPlan, DestinationPlugin, Error, Fields,
     Framing, Medium, OffsetKey, Offsets, PartialFailure, Partition, Position, Receipt, Record,
     Result, Source, SourceContext, SourcePlan, SourcePlugin, Step, TaskContext, lock, settled,
 };
@@ -33,6 +33,8 @@ pub enum Fault {
 pub struct Script {
     /// By the first record of the step that meets them.
     pub faults: Mutex<VecDeque<(u64, Fault)>>,
+    /// Ends the source's reading at once. It then takes `PACE` to close.
+    pub read_fault: Mutex<Option<Error>>,
     pub delivered: Mutex<Vec<u64>>,
     pub opened_at: Mutex<Vec<Instant>>,
 }
@@ -79,17 +81,26 @@ impl SourcePlan for Log {
     }
 
     async fn open(&self, context: SourceContext) -> Result<Box<dyn Source>> {
-        Ok(Box::new(Reader(context)))
+        Ok(Box::new(Reader { context, has_failed: false }))
     }
 }
 
-struct Reader(SourceContext);
+struct Reader {
+    context: SourceContext,
+    has_failed: bool,
+}
 
 #[async_trait]
 impl Source for Reader {
     async fn read(&mut self, sender: BatchSender) -> Result<()> {
+        let script = lock(&SCRIPTS)[&*self.context.task.connector].clone();
+        if let Some(fault) = lock(&script.read_fault).take() {
+            self.has_failed = true;
+            return Err(fault);
+        }
         let key = OffsetKey::partition(Fields::from_iter([("log".into(), 0.into())]));
-        let stored = self.0.offsets.get(&key).and_then(|stored| stored.checkpoint.offset.as_ref());
+        let stored =
+            self.context.offsets.get(&key).and_then(|stored| stored.checkpoint.offset.as_ref());
         let partition = Arc::new(Partition {
             slot: key,
             stream: "log".into(),
@@ -105,8 +116,15 @@ impl Source for Reader {
             let records = vec![Record::new("{}".into(), Position::Index(number))];
             sender.send(Batch { records, permit: sender.budget.reserve(1).await, ..empty });
         }
-        if self.0.until_idle.is_none() {
+        if self.context.until_idle.is_none() {
             std::future::pending::<()>().await;
+        }
+        Ok(())
+    }
+
+    async fn close(&mut self) -> Result<()> {
+        if self.has_failed {
+            sleep(PACE).await;
         }
         Ok(())
     }

@@ -59,6 +59,8 @@ pub struct Session<'a> {
     pub recovery: Recovery,
     /// Set when encoding or writing fails, as opposed to opening or reading.
     pub delivery_failed: &'a AtomicBool,
+    /// Set when all that was read has been delivered, committed and acknowledged, even if reading failed.
+    pub is_drained: &'a AtomicBool,
 }
 
 type Written = (Arc<Step>, Vec<Unconfirmed>, Receipt);
@@ -86,7 +88,11 @@ impl Session<'_> {
         };
         // Clients may join threads as they drop.
         tokio::task::spawn_blocking(move || drop(destination));
-        ending.and_then(|ending| committed.and(acknowledged).map(|()| ending))
+        let closed = committed.and(acknowledged);
+        if closed.is_err() {
+            self.is_drained.store(false, Ordering::Relaxed);
+        }
+        ending.and_then(|ending| closed.map(|()| ending))
     }
 
     async fn grace_runs_out(&self) -> Error {
@@ -152,7 +158,9 @@ impl Session<'_> {
             delivered = delivering => delivered,
             never = self.recover_if_quiet() => match never {},
         };
-        delivered.inspect_err(|_| self.delivery_failed.store(true, Ordering::Relaxed))?
+        self.delivery_failed.store(delivered.is_err(), Ordering::Relaxed);
+        self.is_drained.store(delivered.is_ok(), Ordering::Relaxed);
+        delivered?
     }
 
     async fn recover_if_quiet(&self) -> Infallible {

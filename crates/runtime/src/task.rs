@@ -211,7 +211,8 @@ impl Supervisor {
             } else {
                 Recovery::Opening
             };
-            let outcome = self.run_session(recovery, &delivery_failed).await;
+            let is_drained = AtomicBool::new(false);
+            let outcome = self.run_session(recovery, &delivery_failed, &is_drained).await;
             let has_worked = if delivery_failed.into_inner() {
                 self.plan.has_delivered.load(Ordering::Relaxed)
             } else {
@@ -238,6 +239,11 @@ impl Supervisor {
                         () = self.interrupted() => self.monitor.clear(),
                     }
                 }
+                // The stop came while the task drained for a fault of the source, and nothing is left undone.
+                Err(error) if error.is_transient() && is_drained.into_inner() => {
+                    tracing::warn!("{error}");
+                    break;
+                }
                 // The renewed task reads the same records again, and meets the fault if it is still there.
                 Err(error) if self.is_renewing.load(Ordering::Relaxed) => {
                     tracing::warn!("{error}; starting again");
@@ -260,6 +266,7 @@ impl Supervisor {
         &self,
         recovery: Recovery,
         delivery_failed: &AtomicBool,
+        is_drained: &AtomicBool,
     ) -> Result<Ending> {
         let mut context =
             self.options.context(&self.plan, self.id, self.store.clone(), &self.monitor);
@@ -282,6 +289,7 @@ impl Supervisor {
             stop: self.stop.clone(),
             recovery,
             delivery_failed,
+            is_drained,
         };
         let mut running = std::pin::pin!(session.run());
         tokio::select! {

@@ -105,6 +105,16 @@ async fn a_stalled_destination_is_reported_and_a_stop_gives_up_after_the_grace_p
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_stop_is_clean_when_it_meets_a_passing_fault_of_the_source() {
+    for (fault, is_clean) in [(Error::transient("away"), true), (Error::fatal("broken"), false)] {
+        let (task, script) = spawn([]);
+        *lock(&script.read_fault) = Some(fault);
+        sleep(PACE / 2).await;
+        assert_eq!(task.stop().await.is_ok(), is_clean);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_pause_holds_it_for_as_long_as_it_lasts() {
     let (task, script) = spawn([]);
     sleep(PACE * 7 / 2).await;
