@@ -43,6 +43,10 @@ pub async fn differences(ours: &Rest, theirs: &Rest, config: &Value) -> BTreeSet
     let identity = |plugin: &Value| (plugin["class"].clone(), plugin["type"].clone());
     for plugin in theirs.get(list).await.as_array().unwrap() {
         let class = plugin["class"].as_str().unwrap();
+        // These only stand in for a service on the JVM's side of other tests.
+        if class.starts_with("offtake.test.") {
+            continue;
+        }
         if !our_plugins.as_array().unwrap().iter().any(|own| identity(own) == identity(plugin)) {
             found.insert(format!("{class} is no {}", plugin["type"]));
             continue;
