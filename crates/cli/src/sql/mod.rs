@@ -158,7 +158,11 @@ async fn shell(
             input.remember(&piece.text);
             let outcome = tokio::select! {
                 outcome = execute(session, &piece, as_json) => outcome,
-                _ = interrupt.recv() => Err(Error::transient("interrupted")),
+                _ = interrupt.recv() => {
+                    // Whoever stops one statement does not want those after it to run.
+                    *script = Script::new(dialect);
+                    Err(Error::transient("interrupted"))
+                }
             };
             if let Err(error) = outcome {
                 tell(format!("error: {error}"));

@@ -234,7 +234,7 @@ def session(*exchanges):
                     seen += os.read(terminal, 4096)
                 os.write(terminal, b"\x03")
     print(os.waitpid(pid, 0)[1])
-endless = b"SELECT 'started'; WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT COUNT(*) FROM n;\r"
+endless = b"SELECT 'started';" + 2 * b" WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT COUNT(*) FROM n;" + b"\r"
 session((b"SELEC 1;\r", b"syntax error"), (endless, b"interrupted"), (b"SELECT 6 * 7;\r", b"| 42 "),
         (b"ALTER PIPELINE p SET CREDENTIALS '{\"k\": \"hunter2\"}';\r", b"no pipeline p"), (b"exit\r", b""))
 session((b"\x1b[A\r", b"| 42 "), (b"\x04", b""))
